@@ -1,0 +1,77 @@
+"""Polyad resolves multi-way data into components that can be interpreted.
+
+Names are imported on first use, which keeps ``import polyad`` and the command line quick.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from polyad.version import __version__
+
+if TYPE_CHECKING:
+    from polyad import plot, simulate
+    from polyad.constraints import Closure, Fixed, Monotone, NonNeg, Orthogonal, Smooth, Unimodal
+    from polyad.diagnostics.calibration import Calibration, calibrate
+    from polyad.engine import Als, Auto, GaussNewton
+    from polyad.errors import ConvergenceWarning, InputError, Interrupted
+    from polyad.io.arrays import read
+    from polyad.io.model_file import read_model
+    from polyad.io.saved import load
+    from polyad.models import Fit, Model, Parafac, Paralind, Pattern, Projection, groups
+
+_SUBMODULES = ("plot", "simulate")
+_HOMES = {
+    "constraints": ("Closure", "Fixed", "Monotone", "NonNeg", "Orthogonal", "Smooth", "Unimodal"),
+    "diagnostics.calibration": ("Calibration", "calibrate"),
+    "engine": ("Als", "Auto", "GaussNewton"),
+    "errors": ("ConvergenceWarning", "InputError", "Interrupted"),
+    "io.arrays": ("read",),
+    "io.model_file": ("read_model",),
+    "io.saved": ("load",),
+    "models": ("Fit", "Model", "Parafac", "Paralind", "Pattern", "Projection", "groups"),
+}
+
+__all__ = [
+    "Als",
+    "Auto",
+    "Calibration",
+    "Closure",
+    "ConvergenceWarning",
+    "Fit",
+    "Fixed",
+    "GaussNewton",
+    "InputError",
+    "Interrupted",
+    "Model",
+    "Monotone",
+    "NonNeg",
+    "Orthogonal",
+    "Parafac",
+    "Paralind",
+    "Pattern",
+    "Projection",
+    "Smooth",
+    "Unimodal",
+    "__version__",
+    "calibrate",
+    "groups",
+    "load",
+    "plot",
+    "read",
+    "read_model",
+    "simulate",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return import_module(f"polyad.{name}")
+    for home, names in _HOMES.items():
+        if name in names:
+            globals()[name] = value = getattr(import_module(f"polyad.{home}"), name)
+            return value
+    raise AttributeError(f"module 'polyad' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

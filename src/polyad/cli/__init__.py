@@ -1,0 +1,155 @@
+"""The command line: its arguments and help. The work is in ``commands``, imported when needed."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from polyad.errors import InputError
+from polyad.version import __version__
+
+app = typer.Typer(
+    help="Resolve multi-way data into components, with PARAFAC and PARALIND.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    # Plain help starts in half the time, and leaves users' brackets alone.
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Data = Annotated[Path, typer.Argument(help="A netCDF, .npy or .npz file.")]
+Variable = Annotated[
+    str | None, typer.Option("--variable", "-v", help="Which array of the file to use.")
+]
+Folder = Annotated[Path, typer.Option("--output", "-o", help="The folder for the results.")]
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"polyad {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True),
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command(epilog="Example: polyad demo")
+def demo(output: Folder = Path("polyad-demo")) -> None:
+    """Fit simulated flow-injection data, and write the results."""
+    from polyad.cli import commands
+
+    commands.demo(output)
+
+
+@app.command(epilog="Example: polyad info study.nc")
+def info(file: Annotated[Path, typer.Argument(help="A data file or a saved fit.")]) -> None:
+    """Describe the arrays in a data file, or summarise a saved fit."""
+    from polyad.cli import commands
+
+    commands.info(file)
+
+
+@app.command(epilog="Example: polyad fit study.nc --rank 3 --constraint nonneg -o out")
+def fit(
+    data: Data,
+    output: Folder = Path("out"),
+    rank: Annotated[
+        int | None, typer.Option("--rank", "-r", help="Fit PARAFAC with this many components.")
+    ] = None,
+    model: Annotated[
+        Path | None, typer.Option("--model", "-m", help="Fit the model in this TOML file.")
+    ] = None,
+    variable: Variable = None,
+    constraint: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--constraint", "-c", help="With --rank: NAME for all modes, or MODE=NAME. Repeatable."
+        ),
+    ] = None,
+    weights: Annotated[
+        str | None, typer.Option(help="The array of the file that holds cell weights.")
+    ] = None,
+    starts: Annotated[
+        int | None, typer.Option(help="How many starts to run.  [default: 10]")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(help="The seed of the starts.  [default: 0]")] = None,
+    tol: Annotated[
+        float | None,
+        typer.Option(help="Stop at this relative change of the loss.  [default: 1e-9]"),
+    ] = None,
+    max_iter: Annotated[
+        int | None, typer.Option(help="The most steps of a start.  [default: 5000]")
+    ] = None,
+    init: Annotated[Path | None, typer.Option(help="Go on from this saved fit.")] = None,
+) -> None:
+    """Fit a model, and write the fit, CSV tables and a plot."""
+    from polyad.cli import commands
+
+    options = {"starts": starts, "seed": seed, "tol": tol, "max_iter": max_iter}
+    given = {name: value for name, value in options.items() if value is not None}
+    job = commands.job(model, rank, constraint or [], variable, weights, given)
+    commands.fit(data, job, output, init, model)
+
+
+@app.command(epilog="Example: polyad calibrate out/fit.nc study.nc --variable Y")
+def calibrate(
+    fit: Annotated[Path, typer.Argument(help="A saved fit.")],
+    concentrations: Annotated[
+        Path, typer.Argument(help="A file with known (sample, analyte) concentrations.")
+    ],
+    variable: Variable = None,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", help="The new file.  [default: calibration.nc beside the fit]"
+        ),
+    ] = None,
+    intercept: Annotated[
+        bool, typer.Option("--intercept", help="Give each line an intercept.")
+    ] = False,
+) -> None:
+    """Regress known concentrations on the scores of a fit."""
+    from polyad.cli import commands
+
+    commands.calibrate(fit, concentrations, variable, output, intercept)
+
+
+@app.command(epilog="Example: polyad predict out/calibration.nc new.nc -o predicted.csv")
+def predict(
+    fit: Annotated[
+        Path, typer.Argument(help="A saved fit (for scores) or calibration (for concentrations).")
+    ],
+    data: Data,
+    variable: Variable = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="A CSV file for the table.")
+    ] = None,
+) -> None:
+    """Give the scores or concentrations of new samples."""
+    from polyad.cli import commands
+
+    commands.predict(fit, data, variable, output)
+
+
+def main() -> None:
+    """Run a command. A fault in the input ends in one message and exit status 1."""
+    # A label that the terminal's encoding lacks must not cost the user a finished fit.
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(errors="replace")
+    try:
+        app(prog_name="polyad")
+    except (InputError, OSError) as error:
+        sys.exit(f"Error: {error}")
+    except MemoryError:
+        sys.exit("Error: the problem is too large for this machine's memory")
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,121 @@
+"""Constraints that are linear in the loadings of each level. Any mix of them is solved exactly."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from polyad.constraints.base import Axis, Constraint, Rows
+from polyad.description import numbers
+from polyad.errors import InputError
+from polyad.linalg import Array, identity
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class NonNeg(Constraint):
+    """No loading is below zero.
+
+    Examples
+    --------
+    >>> NonNeg(components=[0, 2])
+    NonNeg(components=(0, 2))
+    """
+
+    name = "nonneg"
+    by_level = True
+
+    def rows(self, axis: Axis, rank: int) -> Rows:
+        columns = self.columns(rank)
+        return Rows(identity(rank)[columns], np.zeros((1, len(columns))))
+
+    def fixes_sign(self) -> bool:
+        return True
+
+    def remove_rounding(self, loadings: Array, axis: Axis) -> None:
+        columns = self.columns(len(loadings))
+        loadings[columns] = np.maximum(loadings[columns], 0.0)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Closure(Constraint):
+    """The loadings of each level sum to one."""
+
+    name = "closure"
+    by_level = True
+
+    def rows(self, axis: Axis, rank: int) -> Rows:
+        return Rows(identity(rank)[self.columns(rank)].sum(0)[None], np.ones((1, 1)), 1)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fixed(Constraint):
+    """Some loadings are known.
+
+    Parameters
+    ----------
+    values
+        A (level, component) matrix in which NaN is free. With ``components``, one column for each
+        of them is enough, or a vector for a single one.
+    labels
+        The levels that the rows stand for, checked against the data. A DataArray brings its own.
+
+    Examples
+    --------
+    >>> Fixed([0.0, float("nan"), 1.0], components=1).values.shape
+    (3, 1)
+    """
+
+    name = "fixed"
+
+    values: Any
+    labels: Any = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        given, labels = self.values, self.labels
+        if hasattr(given, "dims") and given.dims:
+            given = given.transpose(..., "component", missing_dims="ignore")
+            labels = given[given.dims[0]].values if given.dims[0] in given.coords else labels
+        values = numbers(given, "the values of Fixed")
+        if values.ndim not in (1, 2) or np.isnan(values).all():
+            raise InputError("Fixed needs a (level, component) matrix with at least one number")
+        self._set(values=values.reshape(len(values), -1))
+        self._set(labels=None if labels is None else _as_text(labels))
+
+    def _known(self, axis: Axis, rank: int) -> Array:
+        """The values as a (level, component) matrix over all components."""
+        columns = self.columns(rank)
+        levels, width = self.values.shape
+        if levels != len(axis.used) or width not in (rank, len(columns)):
+            raise InputError(
+                f"Fixed on mode {axis.name!r} needs values of shape "
+                f"{(len(axis.used), len(columns))} (level, component), not {(levels, width)}"
+            )
+        if not (self.labels is None or axis.labels is None or self.labels == _as_text(axis.labels)):
+            raise InputError(f"the labels of Fixed do not match those of mode {axis.name!r}")
+        known = np.full((levels, rank), np.nan)
+        known[:, columns] = self.values if width == len(columns) else self.values[:, columns]
+        return known
+
+    def rows(self, axis: Axis, rank: int) -> Rows:
+        known = self._known(axis, rank)[axis.used]
+        bound = ~np.isnan(known).all(axis=0)
+        return Rows(identity(rank)[bound], known[:, bound], int(bound.sum()))
+
+    def distinctions(self, rank: int) -> Array:
+        columns = self.columns(rank)
+        values = self.values if self.values.shape[1] == len(columns) else self.values[:, columns]
+        marks = np.zeros(rank, dtype=int)
+        marks[columns] = np.where(np.isnan(values).all(axis=0), 0, columns + 1)
+        return marks
+
+    def remove_rounding(self, loadings: Array, axis: Axis) -> None:
+        known = self._known(axis, len(loadings)).T
+        np.copyto(loadings, known, where=~np.isnan(known))
+
+
+def _as_text(labels: Any) -> tuple[str, ...]:
+    labels = np.asarray(labels)
+    if labels.dtype.kind in "iuf":
+        return tuple(f"{label:.12g}" for label in labels.tolist())
+    return tuple(str(label) for label in labels)

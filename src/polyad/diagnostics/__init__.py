@@ -1,0 +1,1 @@
+"""Functions that take a fit and say what can be concluded from it."""

@@ -1,0 +1,225 @@
+"""Run a batch of starts until each has stopped for a stated reason."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import StrEnum
+
+import numpy as np
+
+from polyad.engine.algorithms import Algorithm
+from polyad.engine.problem import Point, Problem, State
+from polyad.linalg import TINY, Array
+
+EXACT_SHARE = 1e-22
+"""A loss below this share of the total is zero, as far as float64 can tell."""
+RUNAWAY_SIZE = 300.0
+"""A component this many times the norm of the data can only be cancelling another."""
+STALLED_STEPS = 12
+REVIEW_EVERY = 4
+REVIEWS_REMEMBERED = 8
+CATCH_UP = 10.0
+"""A start is dropped if it would not reach a finished one in this many spells like its last."""
+
+Monitor = Callable[[int, int, float], None]
+"""Called at each step with its number, the starts still running, and the best share explained."""
+
+
+class StopReason(StrEnum):
+    """Why a start, or a fit, stopped."""
+
+    CONVERGED = "converged"
+    EXACT = "exact"
+    DEGENERATE = "degenerate"
+    MAX_ITER = "max_iter"
+    INTERRUPTED = "interrupted"
+    BEHIND = "behind"
+
+
+@dataclass(frozen=True)
+class Rule:
+    """When to stop: once the loss changes by less than ``tol`` of itself, or at ``max_iter``."""
+
+    tol: float
+    max_iter: int
+
+
+@dataclass
+class Outcome:
+    """Where each start ended."""
+
+    point: Point
+    iterations: Array
+    reasons: Array
+    leaders: Array
+    """The start whose path each one joined and whose result it shares; otherwise itself."""
+    trace: list[tuple[Array, Array, Array]]
+    """For each step, the starts that were running, their losses and their components' sizes."""
+
+    @property
+    def interrupted(self) -> bool:
+        """Whether Ctrl-C ended the run."""
+        return StopReason.INTERRUPTED in self.reasons.tolist()
+
+    def growth(self, start: int, creep: float) -> Array:
+        """By what factor each component grew while the loss fell its last ``creep`` share.
+
+        For a start that ran out of steps, the second half of its way counts in any case.
+        """
+        leader, final = self.leaders[start], self.point.loss[start]
+        then = now = self.point.sizes[start]
+        capped = self.reasons[start] in (StopReason.MAX_ITER, StopReason.INTERRUPTED)
+        steps = self.iterations[start]
+        for step, (running, loss, sizes) in reversed(list(enumerate(self.trace[:steps]))):
+            for place in np.flatnonzero(running == leader):
+                if loss[place] > final * (1 + creep) and not (capped and 2 * step >= steps):
+                    return (now + TINY) / (then + TINY)
+                then = sizes[place]
+        return (now + TINY) / (then + TINY)
+
+    def record(self, starts: Array, point: Point) -> None:
+        """Store the final points of some starts."""
+        mine, theirs = self.point, point
+        for kept, new in zip([*mine.state, *mine[1:]], [*theirs.state, *theirs[1:]]):
+            kept[starts] = new
+
+
+def iterate(
+    problem: Problem,
+    algorithm: Algorithm,
+    state: State,
+    rule: Rule,
+    *,
+    near: bool = False,
+    monitor: Monitor | None = None,
+) -> Outcome:
+    """Minimise from every start. Ctrl-C returns what has been reached."""
+    run = _Run(problem, algorithm, problem.sweep(state), rule, near)
+    try:
+        while len(run.running):
+            if monitor is not None:
+                explained = 1 - run.point.loss.min() / problem.total
+                monitor(run.steps, len(run.running), float(explained))
+            run.advance()
+    except KeyboardInterrupt:
+        run.abandon()
+    return run.finish()
+
+
+def twins(point: Point) -> Array:
+    """For each start, the best one that stands at the same solution; often itself."""
+    sizes, loss = np.sort(point.sizes, axis=1), point.loss
+    alike = (abs(sizes[:, None] - sizes) <= 1e-3 * sizes).all(axis=2)
+    alike &= abs(loss[:, None] - loss) <= 1e-5 * loss + point.rounding
+    return best_alike(alike, loss)
+
+
+def best_alike(alike: Array, loss: Array) -> Array:
+    """For each start, the one of least loss among those alike, unless that follows yet another."""
+    leaders = np.where(alike, loss, np.inf).argmin(axis=1)
+    return np.where(leaders[leaders] == leaders, leaders, np.arange(len(loss)))
+
+
+class _Run:
+    """The starts that are still running, and the record of those that have stopped."""
+
+    def __init__(
+        self, problem: Problem, algorithm: Algorithm, point: Point, rule: Rule, near: bool
+    ) -> None:
+        count = len(point.loss)
+        self.problem, self.rule, self.steps = problem, rule, 1
+        self.running, self.point = np.arange(count), point
+        reasons = np.full(count, StopReason.INTERRUPTED, dtype=object)
+        self.outcome = Outcome(
+            point.take(self.running), np.ones(count, int), reasons, np.arange(count), []
+        )
+        self.outcome.trace.append((self.running, point.loss, point.sizes))
+        self.stepper = algorithm.stepper(problem, point, near)
+        self.calm, self.refused = np.zeros(count, int), np.zeros(count, int)
+        self.history: deque[Array] = deque(maxlen=REVIEWS_REMEMBERED)
+        self.best_finished = np.inf
+
+    def advance(self) -> None:
+        self._retire_finished()
+        if len(self.running) and self.steps % REVIEW_EVERY == 1:
+            self._review()
+        if len(self.running):
+            self._step()
+
+    def _step(self) -> None:
+        point = self.point
+        negligible = self.rule.tol * point.loss + point.rounding
+        proposal = self.stepper.propose(point, negligible)
+        if proposal is None:
+            self.calm[:] = self.stepper.patience
+            return
+        trial = self.problem.sweep(proposal)
+        gain = point.loss - trial.loss
+        accepted = gain >= 0 if self.problem.monotone else np.isfinite(gain)
+        self.stepper.learn(trial, accepted)
+        # A refused step shows nothing about convergence, unless it changed nothing either.
+        self.calm = np.where(abs(gain) <= negligible, self.calm + 1, self.calm * ~accepted)
+        self.refused = (self.refused + 1) * ~accepted
+        self.point = trial.where(accepted, point)
+        self.steps += 1
+        self.outcome.trace.append((self.running, self.point.loss, self.point.sizes))
+
+    def _retire_finished(self) -> None:
+        point = self.point
+        exact = point.loss <= EXACT_SHARE * self.problem.total
+        runaway = point.sizes.max(axis=1) > RUNAWAY_SIZE
+        settled = (self.calm >= self.stepper.patience) | (self.refused >= STALLED_STEPS)
+        done = exact | runaway | settled | (self.steps >= self.rule.max_iter)
+        if done.any():
+            reasons = np.full(len(done), StopReason.MAX_ITER, dtype=object)
+            reasons[settled] = StopReason.CONVERGED
+            reasons[runaway] = StopReason.DEGENERATE
+            reasons[exact] = StopReason.EXACT
+            self.best_finished = min(self.best_finished, point.loss[done].min())
+            self._retire(done, reasons[done])
+
+    def _review(self) -> None:
+        """Stop paying for starts that repeat another or that cannot win."""
+        if len(self.running) > 1:
+            leaders = self.running[twins(self.point)]
+            joined = leaders != self.running
+            if joined.any():
+                self.outcome.leaders[self.running] = leaders
+                self._retire(joined, StopReason.CONVERGED)
+        loss = self.point.loss
+        if self.problem.monotone and len(self.history) == REVIEWS_REMEMBERED:
+            hope = CATCH_UP * (self.history[0][self.running] - loss)
+            behind = loss - hope > self.best_finished * (1 + 1e-5)
+            if behind.any():
+                self._retire(behind, StopReason.BEHIND)
+        self.history.append(np.zeros(len(self.outcome.leaders)))
+        self.history[-1][self.running] = self.point.loss
+
+    def _retire(self, done: Array, reasons: Array | StopReason) -> None:
+        starts, going = self.running[done], ~done
+        self.outcome.record(starts, self.point.take(done))
+        self.outcome.iterations[starts] = self.steps
+        self.outcome.reasons[starts] = reasons
+        self.stepper.keep(going)
+        self.calm, self.refused = self.calm[going], self.refused[going]
+        self.running, self.point = self.running[going], self.point.take(going)
+
+    def abandon(self) -> None:
+        """Record the running starts as they stand. Ctrl-C may have struck anywhere."""
+        if len(self.running) == len(self.point.loss):
+            self.outcome.record(self.running, self.point)
+        self.outcome.iterations[self.running] = self.steps
+        self.outcome.reasons[self.running if len(self.running) else 0] = StopReason.INTERRUPTED
+
+    def finish(self) -> Outcome:
+        """Give every start that joined another the result of that one."""
+        outcome = self.outcome
+        leaders = outcome.leaders
+        if (leaders == np.arange(len(leaders))).all():
+            return outcome
+        while (leaders[leaders] != leaders).any():
+            leaders = leaders[leaders]
+        point = outcome.point.take(leaders)
+        return Outcome(
+            point, outcome.iterations[leaders], outcome.reasons[leaders], leaders, outcome.trace
+        )

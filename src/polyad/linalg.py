@@ -1,0 +1,101 @@
+"""Small batched linear algebra.
+
+A *factor* is (start, component, level): a transposed loading matrix for each start. A *Gram
+matrix* is (start, component, component) when all levels of a mode share it, and
+(start, level, component, component) when weights give each level its own.
+"""
+
+from collections.abc import Sequence
+from functools import cache, reduce
+from operator import mul
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+# Relative to each diagonal element, so it has no units. It keeps singular systems solvable.
+RIDGE = 1e-13
+TINY = 1e-290
+
+
+@cache
+def identity(size: int) -> Array:
+    """A shared, read-only identity matrix."""
+    return frozen(np.eye(size))
+
+
+@cache
+def _ridge(size: int) -> tuple[Array, Array]:
+    return 1 + RIDGE * identity(size), TINY * identity(size)
+
+
+def frozen(array: Array) -> Array:
+    """The same array, made read-only."""
+    array.flags.writeable = False
+    return array
+
+
+def product(arrays: Sequence[Array]) -> Array:
+    """The cell-wise product."""
+    return reduce(mul, arrays)
+
+
+def without(items: Sequence[Any], *positions: int) -> list[Any]:
+    """The items at all other positions."""
+    return [item for position, item in enumerate(items) if position not in positions]
+
+
+def norms(factor: Array) -> Array:
+    """The length of each component."""
+    return np.sqrt(np.vecdot(factor, factor))
+
+
+def unit_rows(factor: Array) -> Array:
+    """The factor with components of length one. Zero components stay zero."""
+    return factor / (norms(factor)[..., None] + TINY)
+
+
+def khatri_rao(factors: Sequence[Array]) -> Array:
+    """Each component's outer product over the factors, flattened in C order."""
+    result = factors[0]
+    for factor in factors[1:]:
+        result = (result[..., :, None] * factor[..., None, :]).reshape(*factor.shape[:-1], -1)
+    return result
+
+
+def solve_rows(gram: Array, target: Array) -> Array:
+    """The factor that solves every level's normal equations."""
+    stretch, floor = _ridge(gram.shape[-1])
+    gram = gram * stretch + floor
+    if gram.ndim == 3:
+        return np.linalg.solve(gram, target)
+    return np.ascontiguousarray(np.linalg.solve(gram, target.mT[..., None])[..., 0].mT)
+
+
+def times_rows(matrix: Array, factor: Array) -> Array:
+    """Each level of a factor multiplied by its own matrix, or by a shared one."""
+    if matrix.ndim == 3:
+        return matrix @ factor
+    return np.einsum("sirt,sti->sri", matrix, factor)
+
+
+def congruent(outer: Array, gram: Array) -> Array:
+    """``outer @ gram @ outer.T``, for either kind of Gram matrix."""
+    if outer.ndim == 3 and gram.ndim == 4:
+        outer = outer[:, None]
+    return outer @ gram @ outer.mT
+
+
+def per_level(gram: Array) -> Array:
+    """A Gram matrix with a level axis, of length one if it is shared."""
+    return gram if gram.ndim == 4 else gram[:, None]
+
+
+def linked_sets(links: Array) -> list[Array]:
+    """The sets of columns that the rows of a boolean matrix join, directly or in a chain."""
+    label = np.arange(links.shape[1])
+    for row in links[links.sum(axis=1) > 1]:
+        label[np.isin(label, label[row])] = label[row].min()
+    return [np.flatnonzero(label == value) for value in sorted(set(label.tolist()))]

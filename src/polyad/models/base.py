@@ -1,0 +1,119 @@
+"""What all models share: their common arguments, and the way from data to a fit."""
+
+import warnings
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+from polyad.cells import Cells
+from polyad.constraints import CONSTRAINTS, Constraint
+from polyad.description import Described, FrozenMap, build
+from polyad.engine import Monitor, StopReason
+from polyad.engine.progress import progress_monitor
+from polyad.errors import ConvergenceWarning, InputError, Interrupted
+from polyad.labels import Labels, Mode
+from polyad.models.fit import Fit
+from polyad.models.options import Options
+
+F = TypeVar("F", bound=Fit)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model(Described, Generic[F]):
+    """An immutable description of a model. Each call of ``fit`` returns a new result."""
+
+    constraints: Any = field(default=None, kw_only=True)
+    sample_mode: Mode = field(default=0, kw_only=True)
+
+    def __post_init__(self) -> None:
+        given = self.constraints
+        if isinstance(given, Mapping):
+            self._set(constraints=FrozenMap({mode: _listed(c) for mode, c in given.items()}))
+        elif given is not None:
+            self._set(constraints=_listed(given))
+
+    def constraints_by_mode(self, labels: Labels) -> list[tuple[Constraint, ...]]:
+        """The constraints on each mode of an array."""
+        modes = range(len(labels.modes))
+        if not isinstance(self.constraints, Mapping):
+            return [self.constraints or () for _ in modes]
+        given = labels.by_position(self.constraints, "constraints")
+        return [given.get(mode, ()) for mode in modes]
+
+    def fit(
+        self,
+        data: Any,
+        *,
+        weights: Any = None,
+        starts: int = Options.starts,
+        seed: int = Options.seed,
+        tol: float = Options.tol,
+        max_iter: int = Options.max_iter,
+        init: Any = None,
+        progress: bool | Monitor | None = None,
+    ) -> F:
+        """Fit the model by least squares.
+
+        Parameters
+        ----------
+        data
+            A DataArray or a NumPy array. NaN and masked cells are missing.
+        weights
+            The w of the loss Σ w e². A DataArray over some or all of the modes, or an array with
+            as many modes as the data, each of the data's length or of length one.
+        starts, seed
+            How many starts to run, and the seed of their random numbers.
+        tol, max_iter
+            A start stops once a step changes its loss by less than ``tol`` of itself, or after
+            ``max_iter`` steps.
+        init
+            ``"auto"`` (the default) or ``"random"`` starts. Or a single start: an earlier fit, or
+            (level, component) loadings for some or all modes.
+        progress
+            None shows progress on standard error once a fit takes two seconds, True at once and
+            False never. A function is called with the step, the starts still running and the
+            share explained.
+
+        Raises
+        ------
+        InputError
+            Before fitting, if the data or the settings cannot be used.
+        Interrupted
+            On Ctrl-C. It is a KeyboardInterrupt whose ``fit`` is the best solution so far.
+
+        Warns
+        -----
+        ConvergenceWarning
+            If the fit stopped at ``max_iter`` or is degenerate.
+        """
+        options = Options(starts, seed, tol, max_iter)
+        cells = Cells.of(data, weights)
+        with progress_monitor(progress) as monitor:
+            fit = self._fit(cells, options, init, monitor)
+        if fit.stop_reason == StopReason.INTERRUPTED:
+            raise Interrupted(fit)
+        if not fit.converged:
+            warnings.warn(" ".join(fit.warnings()), ConvergenceWarning, stacklevel=2)
+        return fit
+
+    @abstractmethod
+    def _fit(self, cells: Cells, options: Options, init: Any, monitor: Monitor | None) -> F:
+        """Check the model against the data, and fit it."""
+
+    @staticmethod
+    @abstractmethod
+    def fit_type() -> type[F]:
+        """The class of its fits."""
+
+
+def _listed(given: Any) -> tuple[Constraint, ...]:
+    items = given if isinstance(given, list | tuple) else [given]
+    return tuple(build(item, CONSTRAINTS, "constraint") for item in items if item is not None)
+
+
+def require_usable_scale(total: float) -> None:
+    """Raise unless the sum of squares leaves float64 room to work in."""
+    if not 1e-200 < total < 1e200:
+        cause = "are all zero, or too small" if total < 1 else "are too large"
+        raise InputError(f"the observed values {cause} to fit: their sum of squares is {total:g}")

@@ -1,0 +1,1 @@
+"""The numerics of PARALIND. PARAFAC is the case in which every H is the identity."""

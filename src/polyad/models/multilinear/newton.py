@@ -1,0 +1,160 @@
+"""The damped Gauss-Newton step of a multilinear model.
+
+Without weights, the modes interact only through the R × R products of each factor with its step.
+The step therefore follows from N R² unknowns, however long the modes are. Where weights spoil that
+structure, or the rank makes it large, conjugate gradients finish the solution.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from polyad.constraints import Block
+from polyad.linalg import TINY, Array, product, without
+from polyad.models.multilinear.tangent import Tangent
+from polyad.operands import Operand
+
+MOST_DIRECT_UNKNOWNS = 450
+CG_STEPS = 25
+CG_REDUCTION = 1e-4
+STEP_OVERHEAD = 2e6
+"""The interpreter's time for one sweep, in the multiplications that would take as long."""
+
+
+def newton_cost(operand: Operand, blocks: Sequence[Block], starts: int) -> float:
+    """Roughly how many sweeps one Gauss-Newton step is worth."""
+    rank, levels = blocks[0].rank, sum(operand.shape)
+    held = sum(size for size, block in zip(operand.shape, blocks) if len(block.rows))
+    if starts * held * rank**2 > 2e7:
+        return np.inf
+    one_pass = operand.cost(rank)
+    sweep = STEP_OVERHEAD + starts * (2 * one_pass + 20 * (levels + 10 * held) * rank**2)
+    unknowns = len(blocks) * rank**2
+    work = one_pass + held * rank**2 * (rank**2 + 600)
+    if unknowns <= MOST_DIRECT_UNKNOWNS:
+        work += unknowns**3 / 3 + 100 * unknowns**2
+        rounds = 6 if operand.weighted else 0
+    else:
+        rounds = CG_STEPS
+    per_round = 12 * np.prod(operand.shape, dtype=float) * rank if operand.weighted else 0
+    work += rounds * (per_round + 20 * (levels + 10 * held) * rank**2)
+    return 1 + ((2 + rounds / 2) * STEP_OVERHEAD + starts * work) / sweep
+
+
+class NewtonSystem:
+    """(JᵀWJ + damping) step = slope, within what each mode's H and active constraints allow."""
+
+    def __init__(
+        self,
+        operand: Operand,
+        blocks: Sequence[Block],
+        factors: Sequence[Array],
+        dependencies: dict[int, Array],
+        damping: Array,
+    ) -> None:
+        self.operand, self.factors = operand, factors
+        # Weights that are an outer product only rescale the levels. Others are approximated so.
+        self._roots = [np.sqrt(w) for w in operand.level_weights()] if operand.weighted else []
+        scaled = [f * root for f, root in zip(factors, self._roots)] or factors
+        grams = [factor @ factor.mT for factor in scaled]
+        lengths = [np.sqrt(gram.diagonal(0, 1, 2)) for gram in grams]
+        lengths = [np.where(length > 0, length, 1.0) for length in lengths]
+        self._units = [f / length[..., None] for f, length in zip(scaled, lengths)]
+        self._cosines = [g / n[:, None] / n[..., None] for g, n in zip(grams, lengths)]
+        # In these units every mode's own block has ones on its diagonal, whatever the data's units.
+        reach = [product(without(lengths, mode)) for mode in range(len(blocks))]
+        self._scales = [r[..., None] for r in reach]
+        if operand.weighted:
+            self._scales = [scale * root for scale, root in zip(self._scales, self._roots)]
+        self._tangents = [
+            Tangent(
+                block,
+                factors[m],
+                scaled[m],
+                dependencies.get(m),
+                reach[m],
+                product(without(self._cosines, m)),
+                damping,
+            )
+            for m, block in enumerate(blocks)
+        ]
+        self._direct = len(blocks) * blocks[0].rank ** 2 <= MOST_DIRECT_UNKNOWNS
+        self._exact = self._direct and not operand.weighted
+        if self._direct:
+            self._couple()
+
+    def _couple(self) -> None:
+        """Set up the equations for W_n = factor_n step_nᵀ, with the first mode's eliminated."""
+        modes = len(self._units)
+        starts, rank, _ = self._cosines[0].shape
+        size = rank**2
+        self._links = np.zeros((starts, modes, modes, size))
+        for n in range(modes):
+            for m in range(n):
+                link = product(without(self._cosines, n, m)).reshape(starts, size)
+                self._links[:, n, m] = self._links[:, m, n] = link
+        responses = np.empty((starts, modes, size, 1, size))
+        for n, tangent in enumerate(self._tangents):
+            responses[:, n, :, 0] = tangent.response(self._units[n], self._cosines[n])
+        system = (responses * self._links[:, :, None]).reshape(starts, modes * size, -1)
+        self._from_rest, self._from_first = system[:, :size, size:], system[:, size:, :size]
+        reduced = system[:, size:, size:] - self._from_first @ self._from_rest
+        reduced.reshape(starts, -1)[:, :: (modes - 1) * size + 1] += 1
+        self._reduced = reduced if self._exact else np.linalg.inv(reduced)
+
+    def _approximate(self, slopes: Sequence[Array]) -> list[Array]:
+        """The solution without the weights' fine structure; at a high rank, mode by mode."""
+        slopes = [slope / scale for slope, scale in zip(slopes, self._scales)]
+        steps = [tangent.solve(slope) for tangent, slope in zip(self._tangents, slopes)]
+        if self._direct:
+            starts, rank, _ = self._cosines[0].shape
+            alone = [(u @ step.mT).reshape(starts, -1, 1) for u, step in zip(self._units, steps)]
+            target = np.concatenate(alone[1:], axis=1) - self._from_first @ alone[0]
+            rest = np.linalg.solve(self._reduced, target) if self._exact else self._reduced @ target
+            turns = np.concatenate([alone[0] - self._from_rest @ rest, rest], axis=1)
+            pulls = (self._links * turns.reshape(starts, 1, len(steps), -1)).sum(axis=2)
+            pulls = pulls.reshape(starts, -1, rank, rank)
+            steps = [
+                tangent.solve(slopes[n] - pulls[:, n] @ self._units[n])
+                for n, tangent in enumerate(self._tangents)
+            ]
+        return [step / scale for step, scale in zip(steps, self._scales)]
+
+    def _apply(self, steps: Sequence[Array]) -> list[Array]:
+        curved = self.operand.curvature(self.factors, steps)
+        parts = zip(curved, self._tangents, steps, self._scales)
+        return [
+            own + tangent.restraint(step * scale) * scale for own, tangent, step, scale in parts
+        ]
+
+    def solve(self, slopes: Sequence[Array]) -> list[Array]:
+        """The step in every mode's loadings."""
+        direction = self._approximate(slopes)
+        if self._exact:
+            return direction
+        steps = [np.zeros_like(slope) for slope in slopes]
+        left = first = inner(slopes, direction)
+        for _ in range(CG_STEPS):
+            image = self._apply(direction)
+            bend = inner(direction, image)
+            going = (left > CG_REDUCTION * first) & (bend > 0)
+            length = np.where(going, left, 0.0) / np.where(going, bend, 1.0)
+            steps = [step + length * d for step, d in zip(steps, direction)]
+            slopes = [slope - length * i for slope, i in zip(slopes, image)]
+            guess = self._approximate(slopes)
+            left, before = inner(slopes, guess), left
+            going &= left > CG_REDUCTION * first
+            if not going.any():
+                break
+            carry = np.where(going, left, 0.0) / (abs(before) + TINY)
+            direction = [g + carry * d for g, d in zip(guess, direction)]
+        return steps
+
+    def dependency_after(self, mode: int, step: Array) -> Array:
+        """The estimated H that goes with a step in a mode's loadings."""
+        return self._tangents[mode].dependency_after(step * self._scales[mode])
+
+
+def inner(first: Sequence[Array], second: Sequence[Array]) -> Array:
+    """Each start's inner product over all factors, shaped to multiply a factor."""
+    return np.sum([np.vecdot(a, b) for a, b in zip(first, second)], axis=(0, 2))[:, None, None]

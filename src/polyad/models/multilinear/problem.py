@@ -1,0 +1,128 @@
+"""The PARALIND loss as a problem for the engine."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from polyad.constraints import Block
+from polyad.engine import Point, Problem, State
+from polyad.linalg import Array, identity, norms, product, times_rows, without
+from polyad.models.multilinear.newton import NewtonSystem, inner, newton_cost
+from polyad.operands import Operand
+
+ROUNDING = 4e-16
+# Below this share of the terms that it is the difference of, a loss from Gram matrices is too
+# rough to show a relative change of 1e-8.
+GRAM_LOSS_SHARE = 1e-7
+PENALTIES = np.geomspace(1e-1, 1e-3, 16)
+
+
+class Multilinear(Problem):
+    """The state is one factor for each mode, then one H for each mode in which it is estimated."""
+
+    def __init__(self, operand: Operand, blocks: Sequence[Block]) -> None:
+        self.operand, self.blocks, self.total = operand, blocks, operand.total
+        self.modes, self.rank = len(blocks), blocks[0].rank
+        self.estimated = [mode for mode, block in enumerate(blocks) if block.estimated]
+
+    def split(self, state: State) -> tuple[list[Array], dict[int, Array]]:
+        """The factors, and the estimated H by mode."""
+        return list(state[: self.modes]), dict(zip(self.estimated, state[self.modes :]))
+
+    def sweep(self, state: State) -> Point:
+        return evaluate(self.operand, *self._update_all(state, 0.0))
+
+    def anneal(self, state: State) -> State:
+        """The state after sweeps under a fading penalty on the size of the components.
+
+        The penalty keeps a start out of the valleys in which components grow and cancel. On
+        flow-injection data, that triples the share of starts that reach the optimum.
+        """
+        for penalty in PENALTIES:
+            factors, _, _, dependencies = self._update_all(state, penalty)
+            state = (*factors, *dependencies)
+        return state
+
+    def _update_all(self, state: State, penalty: float) -> tuple[list[Array], Array, Array, State]:
+        factors, dependencies = self.split(state)
+        for mode, block in enumerate(self.blocks):
+            gram, target = self.operand.gram(factors, mode), self.operand.contract(factors, mode)
+            if penalty:
+                gram = gram * (1 + penalty * identity(self.rank))
+            factor, dependency = block.update(gram, target, factors[mode], dependencies.get(mode))
+            if block.constraints and self._can_revive(mode):
+                # A column of zeros would stay dead for good. With the old one in its place,
+                # the next mode can choose zero too, or do better.
+                alive = factor.any(axis=2, keepdims=True)
+                factor = (
+                    factor
+                    if alive.all()
+                    else np.where(alive, factor, self._spare(factors[mode], block))
+                )
+            factors[mode] = factor
+            if dependency is not None:
+                dependencies[mode] = dependency
+        return factors, gram, target, tuple(dependencies.values())
+
+    def _can_revive(self, mode: int) -> bool:
+        here = self.blocks[mode : mode + 2]
+        return len(here) == 2 and all(b.pattern is None and not b.rows.equalities for b in here)
+
+    @staticmethod
+    def _spare(old: Array, block: Block) -> Array:
+        return block.project(abs(old))[0]
+
+    def influence(self, state: State) -> State:
+        factors, dependencies = self.split(state)
+        lengths = [norms(factor) for factor in factors]
+        reach = [product(without(lengths, mode)) / self.total**0.5 for mode in range(self.modes)]
+        return (
+            *(np.broadcast_to(r[..., None], factor.shape) for r, factor in zip(reach, factors)),
+            *(np.zeros_like(dependency) for dependency in dependencies.values()),
+        )
+
+    def sweep_cost(self) -> float:
+        return 2 * self.operand.cost(self.rank)
+
+    def newton_cost(self, starts: int) -> float:
+        return newton_cost(self.operand, self.blocks, starts)
+
+    def newton_step(self, state: State, damping: Array) -> tuple[State, Array]:
+        factors, dependencies = self.split(state)
+        slopes = [self._slope(factors, mode, dependencies.get(mode)) for mode in range(self.modes)]
+        system = NewtonSystem(self.operand, self.blocks, factors, dependencies, damping)
+        steps = system.solve(slopes)
+        moved = [factor + step for factor, step in zip(factors, steps)]
+        turned = [system.dependency_after(mode, steps[mode]) for mode in dependencies]
+        if any(block.constraints for block in self.blocks):
+            # The step cannot see what releasing a constraint would gain.
+            return (*moved, *turned), np.full(len(damping), np.inf)
+        return (*moved, *turned), 2 * abs(inner(slopes, steps))[:, 0, 0]
+
+    def _slope(self, factors: Sequence[Array], mode: int, dependency: Array | None) -> Array:
+        """Minus half the gradient of the loss in one mode's loadings."""
+        gram, target = self.operand.gram(factors, mode), self.operand.contract(factors, mode)
+        block, factor = self.blocks[mode], factors[mode]
+        if block.linear:
+            return target - times_rows(gram, factor)
+        # The Newton system does not know this mode's constraints. The pull towards its exact
+        # update, unlike the gradient, vanishes at a constrained optimum.
+        return times_rows(gram, block.update(gram, target, factor, dependency)[0] - factor)
+
+
+def evaluate(
+    operand: Operand, factors: Sequence[Array], gram: Array, target: Array, extras: State = ()
+) -> Point:
+    """The point at the factors, given the normal equations of their last mode."""
+    last, total = factors[-1], operand.total
+    if gram.ndim == 3:
+        fitted, squares = gram @ last, gram.diagonal(0, 1, 2) * np.vecdot(last, last)
+    else:
+        fitted, squares = times_rows(gram, last), np.vecdot(gram.diagonal(0, 2, 3).mT * last, last)
+    loss = total + np.vecdot(fitted - 2 * target, last).sum(axis=1)
+    magnitude = total + squares.sum(axis=1)
+    rounding = ROUNDING * magnitude
+    if (loss < GRAM_LOSS_SHARE * magnitude).any():
+        loss = operand.residual(factors)
+        rounding = ROUNDING * np.sqrt(loss * magnitude)
+    return Point((*factors, *extras), loss, rounding, np.sqrt(squares / total))

@@ -1,0 +1,68 @@
+"""From plain arrays to the best factors: compress, start, search and polish."""
+
+from collections.abc import Mapping, Sequence
+from math import prod
+
+import numpy as np
+
+from polyad.constraints import Block
+from polyad.engine import Algorithm, Monitor, Search, StandIn, State, search
+from polyad.linalg import Array
+from polyad.models.multilinear.newton import MOST_DIRECT_UNKNOWNS
+from polyad.models.multilinear.problem import Multilinear
+from polyad.models.multilinear.starts import given_start, informed_starts, random_starts
+from polyad.models.options import Options
+from polyad.operands import Dense, Weighted, compress
+
+EXACT_SEARCH_COST = 5e8
+"""With weights, all starts run on the real data while one sweep of them costs less than this."""
+
+
+def solve(
+    operand: Dense | Weighted,
+    blocks: Sequence[Block],
+    algorithm: Algorithm,
+    options: Options,
+    init: str | Mapping[int, Array],
+    monitor: Monitor | None = None,
+) -> Search:
+    """The best of several starts, or the end of the way from the given loadings."""
+    problem, rng = Multilinear(operand, blocks), np.random.default_rng(options.seed)
+    if not isinstance(init, str):
+        return search(
+            problem, algorithm, given_start(problem, init, rng), options.rule, monitor=monitor
+        )
+    core = compress(operand, [block.width for block in blocks], rng)
+    rough = core.expanding([mode for mode, block in enumerate(blocks) if block.constraints])
+    if init == "random":
+        state = random_starts(rough, blocks, options.starts, rng)
+    else:
+        state = informed_starts(rough, blocks, options.starts, rng, varied=operand.weighted)
+
+    def lift(state: State) -> State:
+        lifted = [rough.lift(factor, mode) for mode, factor in enumerate(state[: len(blocks)])]
+        return (*lifted, *state[len(blocks) :])
+
+    if operand.weighted:
+        # Filled-in cells can mislead the choice between starts, so avoid them where time allows.
+        direct = options.starts * problem.sweep_cost() <= EXACT_SEARCH_COST
+    else:
+        direct = core.shape == operand.shape
+    if direct:
+        return search(problem, algorithm, lift(state), options.rule, monitor=monitor)
+    stand_in = StandIn(Multilinear(rough, blocks), lift, faithful=not operand.weighted)
+    return search(problem, algorithm, state, options.rule, stand_in=stand_in, monitor=monitor)
+
+
+def working_bytes(shape: Sequence[int], rank: int, starts: int, weighted: bool) -> float:
+    """A generous estimate of the memory that ``solve`` needs beside the data."""
+
+    def partial(sizes: Sequence[int]) -> int:
+        return min(prod(sizes[:n]) + prod(sizes[n:]) for n in range(1, len(sizes)))
+
+    core = [min(size, rank + 3) for size in shape]
+    unknowns = min(len(shape) * rank**2, MOST_DIRECT_UNKNOWNS)
+    each_start = 3 * len(shape) * rank * partial(core) + 3 * unknowns**2 + 30 * rank**2
+    each_start += 20 * rank * sum(shape)
+    polish = 3 * rank * partial(shape) * ((rank + 3) / 2 if weighted else 1)
+    return 8.0 * (starts * each_start + polish + 2 * prod(core))

@@ -1,0 +1,123 @@
+"""Starting points, found on the compressed data."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from polyad.constraints import Axis, Block
+from polyad.constraints.block import generic
+from polyad.engine import Algorithm, Als, Auto, Problem, Rule, State, iterate
+from polyad.linalg import TINY, Array, norms, product, solve_rows, unit_rows
+from polyad.models.multilinear.arrange import arrange
+from polyad.models.multilinear.problem import Multilinear
+from polyad.models.multilinear.swatld import Swatld
+from polyad.operands import Compressed
+
+SWATLD_RULE = Rule(tol=1e-4, max_iter=20)
+FREE_RULE = Rule(tol=1e-4, max_iter=12)
+SAME_COMPONENT = 0.98
+
+
+def informed_starts(
+    rough: Compressed, blocks: Sequence[Block], starts: int, rng: np.random.Generator, varied: bool
+) -> State:
+    """The default starts: free solutions, arranged to suit the model.
+
+    SWATLD finds them. It knows nothing of H, constraints or weights, so with any of those, or if
+    ``varied``, half come from random values instead.
+    """
+    core, rank = rough.expanding([]), blocks[0].rank
+    plain = all(block.free for block in blocks)
+    swatld = Swatld(core, rank, [block.width for block in blocks])
+    informed = 0 if not swatld.applies else starts if plain and not varied else (starts + 1) // 2
+    if plain and informed == starts:
+        return _from_swatld(swatld, starts, rng)
+    free = Multilinear(core, [Block(Axis.plain(size), rank) for size in core.shape])
+    batches = [_from_swatld(swatld, informed, rng)] if informed else []
+    if informed < starts:
+        batches.append(free.anneal(_draw(core.shape, starts - informed, rank, rng)))
+    found = tuple(np.concatenate(parts) for parts in zip(*batches))
+    if plain:
+        return found
+    if any(block.pattern is not None for block in blocks):
+        # Which components depend on which shows only near the free optimum.
+        found = _settled(free, Auto(), found, FREE_RULE)
+    factors = [core.lift(f, m) if blocks[m].constraints else f for m, f in enumerate(found)]
+    # A few starts owe nothing to the free solution, which can be far from every feasible one.
+    blind = slice(starts - starts // 5, starts)
+    for factor, block in zip(factors, blocks):
+        if block.constraints:
+            factor[blind] = (
+                unit_rows(rng.random(factor[blind].shape)) * norms(factor[blind])[..., None]
+            )
+    state = with_dependencies(arrange(factors, blocks, rng), blocks)
+    annealed = Multilinear(rough, blocks).anneal(state)
+    # The penalty blurs components that are very alike, so the first start is spared.
+    return tuple(np.concatenate([raw[:1], rest[1:]]) for raw, rest in zip(state, annealed))
+
+
+def random_starts(
+    rough: Compressed, blocks: Sequence[Block], starts: int, rng: np.random.Generator
+) -> State:
+    """Starts drawn at random, at about the size of the data."""
+    drawn = _draw(rough.shape, starts, blocks[0].rank, rng)
+    factors = [unit_rows(abs(f) if block.constraints else f) for f, block in zip(drawn, blocks)]
+    factors[0] *= rough.total**0.5 / blocks[0].rank
+    return with_dependencies(arrange(factors, blocks, rng), blocks)
+
+
+def given_start(
+    problem: Multilinear, given: Mapping[int, Array], rng: np.random.Generator
+) -> State:
+    """One start from the (component, level) loadings of some modes; the rest are solved for."""
+    operand, blocks = problem.operand, problem.blocks
+    factors = [abs(factor) for factor in _draw(operand.shape, 1, problem.rank, rng)]
+    for mode, loadings in given.items():
+        factors[mode] = loadings[None]
+    for mode in range(len(factors)):
+        if mode not in given:
+            factors[mode] = solve_rows(operand.gram(factors, mode), operand.contract(factors, mode))
+    return with_dependencies(factors, blocks)
+
+
+def _settled(problem: Problem, algorithm: Algorithm, state: State, rule: Rule) -> State:
+    found = iterate(problem, algorithm, state, rule)
+    if found.interrupted:
+        raise KeyboardInterrupt  # There is no solution yet to hand back.
+    return found.point.state
+
+
+def _draw(shape: Sequence[int], starts: int, rank: int, rng: np.random.Generator) -> State:
+    return tuple(rng.standard_normal((starts, rank, size)) for size in shape)
+
+
+def _from_swatld(swatld: Swatld, starts: int, rng: np.random.Generator) -> State:
+    shape, rank = swatld.operand.shape, swatld.rank
+    found = _settled(swatld, Als(accelerate=False), _draw(shape, starts, rank, rng), SWATLD_RULE)
+    # SWATLD can find one component twice, and least squares would blow such a pair up.
+    units = [unit_rows(factor) for factor in found]
+    alike = abs(product([unit @ unit.mT for unit in units])) > SAME_COMPONENT
+    repeated = np.tril(alike, -1).any(axis=2, keepdims=True)
+    if not repeated.any():
+        return found
+    return tuple(
+        np.where(repeated, unit_rows(fresh) * norms(factor)[..., None], factor)
+        for factor, fresh in zip(found, _draw(shape, starts, rank, rng))
+    )
+
+
+def with_dependencies(factors: Sequence[Array], blocks: Sequence[Block]) -> State:
+    """The state with these factors and a first guess at each estimated H."""
+    guesses = [_first_dependency(f, block) for f, block in zip(factors, blocks) if block.estimated]
+    return (*factors, *guesses)
+
+
+def _first_dependency(factor: Array, block: Block) -> Array:
+    assert block.pattern is not None
+    if not np.isnan(block.pattern).all():
+        guess = np.tile(generic(block.pattern), (len(factor), 1, 1))
+        return block.project(factor, guess)[1]  # type: ignore[return-value]
+    lengths = norms(factor)[..., None] + TINY
+    directions = np.linalg.svd(factor / lengths, full_matrices=False)[0][..., : block.width]
+    guess = (directions * lengths / lengths.max(axis=1, keepdims=True)).mT
+    return abs(guess) if block.nonneg_pattern else guess

@@ -1,0 +1,244 @@
+"""PARALIND, and PARAFAC as its case without dependencies."""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from polyad.cells import Cells
+from polyad.constraints import Block
+from polyad.description import FrozenMap, build, numbers
+from polyad.engine import ALGORITHMS, Auto, Monitor, Search, StopReason
+from polyad.errors import InputError, whole_number
+from polyad.labels import Labels, Mode
+from polyad.linalg import Array
+from polyad.memory import require_memory
+from polyad.models.base import Model, require_usable_scale
+from polyad.models.dependencies import Pattern, dependency_pattern, require_sane_rank
+from polyad.models.fit import Record
+from polyad.models.multilinear.conventions import standardise
+from polyad.models.multilinear.health import degenerate_pairs, redundant_components
+from polyad.models.multilinear.solve import solve, working_bytes
+from polyad.models.options import Options
+from polyad.models.paralind_fit import ParalindFit
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Multilinear(Model[ParalindFit]):
+    """A sum of outer products of one loading vector from each mode."""
+
+    algorithm: Any = field(default=Auto(), kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(algorithm=build(self.algorithm, ALGORITHMS, "algorithm"))
+
+    @abstractmethod
+    def _structure(self) -> tuple[int, Mapping[Mode, Pattern]]:
+        """The number of components, and the H of each dependent mode."""
+
+    @staticmethod
+    def fit_type() -> type[ParalindFit]:
+        return ParalindFit
+
+    def _blocks(self, cells: Cells) -> list[Block]:
+        labels = cells.labels
+        rank, given = self._structure()
+        patterns = labels.by_position(given, "dependencies")
+        blocks = []
+        for mode, constraints in enumerate(self.constraints_by_mode(labels)):
+            pattern = patterns.get(mode)
+            if pattern is None or np.array_equal(pattern.H, np.eye(rank)):
+                blocks.append(Block(cells.axis(mode), rank, constraints))
+            else:
+                blocks.append(Block(cells.axis(mode), rank, constraints, pattern.H, pattern.nonneg))
+        return blocks
+
+    def _fit(
+        self, cells: Cells, options: Options, init: Any, monitor: Monitor | None
+    ) -> ParalindFit:
+        labels, rank = cells.labels, self._structure()[0]
+        if len(labels.shape) < 3:
+            raise InputError(
+                f"{type(self).__name__} needs an array of three or more modes, and the data have "
+                f"{len(labels.shape)}: their shape is {labels.shape}"
+            )
+        sample = labels.position(self.sample_mode)
+        if not cells.counts[0].any():
+            raise InputError("too few observed cells: every cell is missing or has weight zero")
+        blocks = self._blocks(cells)
+        _require_enough_cells(cells, blocks)
+        start = _start(init, cells, rank)
+        weighted = cells.weights is not None or cells.observed is not None
+        require_memory(
+            working_bytes(labels.shape, rank, options.starts, weighted),
+            f"a fit of {rank} components from {options.starts} starts",
+            "lower the rank or the number of starts",
+        )
+        operand = cells.operand()
+        require_usable_scale(operand.total)
+        found = solve(operand, blocks, self.algorithm, options, start, monitor)
+        return self._result(cells, blocks, sample, Record.of(found, operand.total, options), found)
+
+    def _result(
+        self, cells: Cells, blocks: Sequence[Block], sample: int, record: Record, found: Search
+    ) -> ParalindFit:
+        arrays = [array[0] for array in found.state]
+        estimated = [mode for mode, block in enumerate(blocks) if block.estimated]
+        solution = standardise(
+            arrays[: len(blocks)], dict(zip(estimated, arrays[len(blocks) :])), blocks, sample
+        )
+        free = [mode for mode, block in enumerate(blocks) if block.pattern is None]
+        redundant = redundant_components(solution.loadings, free, record.loss / record.total)
+        pairs = []
+        if record.stop_reason != StopReason.EXACT:
+            pairs = degenerate_pairs(
+                solution.loadings, solution.dependencies, found.growth[solution.order]
+            )
+            pairs = [pair for pair in pairs if not set(pair) & set(redundant)]
+        if pairs and record.stop_reason != StopReason.INTERRUPTED:
+            record = record.stopped_as(StopReason.DEGENERATE)
+        loadings = []
+        for own, block in zip(solution.loadings, blocks):
+            full = np.full((block.rank, len(block.axis.used)), np.nan)
+            full[:, block.axis.used] = own
+            for constraint in block.constraints:
+                constraint.remove_rounding(full, block.axis)
+            loadings.append(full)
+        return ParalindFit.assemble(
+            self, cells, record, loadings, solution.dependencies, pairs, redundant
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Parafac(_Multilinear):
+    """Parallel factor analysis of an array of three or more modes.
+
+    Parameters
+    ----------
+    rank
+        The number of components.
+    constraints
+        One constraint or a list for all modes, or a mapping from modes to those. A string names a
+        constraint with its default settings.
+    algorithm
+        ``"auto"``, ``"als"`` or ``"gauss-newton"``. All minimise the same loss.
+    sample_mode
+        The mode that holds the samples, and carries the scale.
+
+    Examples
+    --------
+    >>> import polyad
+    >>> planted = polyad.simulate.planted((10, 20, 15), rank=3, noise=0.01)
+    >>> fit = polyad.Parafac(3).fit(planted.data)
+    >>> fit.converged, round(fit.explained, 2)
+    (True, 0.99)
+    """
+
+    name = "parafac"
+
+    rank: int
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(rank=whole_number(self.rank, "rank"))
+        require_sane_rank(self.rank)
+
+    def _structure(self) -> tuple[int, Mapping[Mode, Pattern]]:
+        return self.rank, {}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Paralind(_Multilinear):
+    """Parallel profiles with linear dependencies (Bro, Harshman, Sidiropoulos and Lundy, 2009).
+
+    Parameters
+    ----------
+    dependencies
+        For each dependent mode, a (profiles × components) matrix H, so that its loadings are
+        profiles × H. A number in H is fixed and a NaN is estimated. See ``groups`` and ``Pattern``.
+    constraints, algorithm, sample_mode
+        As for ``Parafac``. On a dependent mode, constraints hold for profiles × H.
+
+    Examples
+    --------
+    >>> import polyad
+    >>> H = polyad.groups([1, 1, 2])
+    >>> planted = polyad.simulate.planted((10, 20, 15), dependencies={0: H}, noise=0.01)
+    >>> polyad.Paralind({0: H}).fit(planted.data).profiles[0].shape
+    (10, 3)
+    """
+
+    name = "paralind"
+
+    dependencies: Mapping[Any, Any]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.dependencies, Mapping) or not self.dependencies:
+            raise InputError(
+                "dependencies must map at least one mode to its H, as in "
+                "{'sample': groups([2, 2])}; without any, use Parafac"
+            )
+        patterns = {mode: dependency_pattern(H, mode) for mode, H in self.dependencies.items()}
+        if len({pattern.H.shape[1] for pattern in patterns.values()}) > 1:
+            shapes = ", ".join(f"{mode!r} {p.H.shape}" for mode, p in patterns.items())
+            raise InputError(
+                f"every H needs one column for each component, but their shapes differ: {shapes}"
+            )
+        self._set(dependencies=FrozenMap(patterns))
+
+    @property
+    def rank(self) -> int:
+        """The number of components."""
+        return next(iter(self.dependencies.values())).H.shape[1]
+
+    def _structure(self) -> tuple[int, Mapping[Mode, Pattern]]:
+        return self.rank, self.dependencies
+
+
+def _require_enough_cells(cells: Cells, blocks: Sequence[Block]) -> None:
+    sizes, rank = [int(block.axis.used.sum()) for block in blocks], blocks[0].rank
+    observed = int(cells.counts[0].sum())
+    if observed < prod(cells.labels.shape):
+        unknowns = sum(size * block.width for size, block in zip(sizes, blocks))
+        unknowns -= sum(block.width for block in blocks) - rank
+        if observed < unknowns:
+            raise InputError(
+                f"too few observed cells: there are {observed}, and {rank} components have "
+                f"{unknowns} parameters"
+            )
+    if rank > prod(sizes) // max(sizes):
+        raise InputError(
+            f"too few observed cells for rank {rank}: {prod(sizes) // max(sizes)} components "
+            f"already reproduce any array of {' × '.join(map(str, sizes))}"
+        )
+
+
+def _start(init: Any, cells: Cells, rank: int) -> str | dict[int, Array]:
+    """The name of a start method, or (component, level) loadings on the levels that are fitted."""
+    if init is None or (isinstance(init, str) and init in ("auto", "random")):
+        return init or "auto"
+    given = init.loadings if isinstance(init, ParalindFit) else init
+    if isinstance(given, list | tuple):
+        given = dict(enumerate(given))
+    if not isinstance(given, Mapping) or not given:
+        raise InputError(f"init must be 'auto', 'random', a fit, or loadings by mode, not {init!r}")
+    labels, factors = cells.labels, {}
+    for mode, loadings in labels.by_position(given, "init").items():
+        if labels.modes[mode] in getattr(loadings, "dims", ()):
+            loadings = loadings.transpose(labels.modes[mode], ...)
+            labels.require_match(
+                Labels.of(loadings[:, 0] if loadings.ndim == 2 else loadings), mode, "init", 0
+            )
+        values = np.nan_to_num(numbers(loadings, "the loadings of init"))
+        if values.shape != (labels.shape[mode], rank):
+            raise InputError(
+                f"init for mode {labels.modes[mode]!r} must have shape "
+                f"{(labels.shape[mode], rank)} (level, component), not {values.shape}"
+            )
+        factors[mode] = np.ascontiguousarray(values[cells.counts[mode] > 0].T)
+    return factors

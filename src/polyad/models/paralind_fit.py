@@ -1,0 +1,200 @@
+"""The result of fitting PARAFAC or PARALIND."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xarray as xr
+
+from polyad.cells import Cells
+from polyad.engine import StopReason
+from polyad.labels import ByMode, listed
+from polyad.linalg import Array, khatri_rao, linked_sets
+from polyad.models.fit import Fit, Projection, Record
+from polyad.models.multilinear.conventions import profiles
+from polyad.models.multilinear.health import shared_modes, triple_cosines
+from polyad.models.multilinear.project import project
+
+if TYPE_CHECKING:
+    from polyad.models.base import Model
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ParalindFit(Fit):
+    """Loadings whose outer products add up to the model."""
+
+    @staticmethod
+    def assemble(
+        model: "Model[Any]",
+        cells: Cells,
+        record: Record,
+        loadings: Sequence[Array],
+        dependencies: Mapping[int, Array],
+        degenerate: Sequence[tuple[int, int]],
+        redundant: Sequence[int],
+    ) -> "ParalindFit":
+        """The fit with these (component, level) loadings and findings."""
+        rank = len(loadings[0])
+        pairs, needless = np.zeros((rank, rank), dtype=bool), np.zeros(rank, dtype=bool)
+        for pair in degenerate:
+            pairs[pair] = True
+        needless[list(redundant)] = True
+        arrays: dict[str, tuple[tuple[int | str, ...], Array]] = {
+            "degenerate": (("component", "other_component"), pairs),
+            "redundant": (("component",), needless),
+        }
+        for mode, own in enumerate(loadings):
+            arrays[f"loadings_{mode}"] = (mode, "component"), own.T.copy()
+            arrays[f"observed_{mode}"] = (mode,), cells.counts[mode]
+        for mode, matrix in dependencies.items():
+            arrays[f"dependency_{mode}"] = (f"profile_{mode}", "component"), matrix
+            arrays[f"profiles_{mode}"] = (
+                (mode, f"profile_{mode}"),
+                profiles(loadings[mode], matrix).T.copy(),
+            )
+        if cells.weights is not None:
+            varying = tuple(m for m, size in enumerate(cells.weights.shape) if size > 1)
+            arrays["weights"] = varying, cells.weights.squeeze()
+        return ParalindFit(model, cells.labels, record, arrays)
+
+    @property
+    def rank(self) -> int:
+        """The number of components."""
+        return self.arrays["loadings_0"][1].shape[1]
+
+    @property
+    def loadings(self) -> ByMode:
+        """For each mode, a (level, component) array."""
+        return ByMode(self.modes, lambda mode: self._labelled(f"loadings_{mode}", "loadings"))
+
+    @property
+    def scores(self) -> xr.DataArray:
+        """The loadings of the sample mode."""
+        return self.loadings[self.sample_mode]
+
+    @property
+    def profiles(self) -> ByMode:
+        """For each mode, a (level, profile) array. Without an H, these are the loadings."""
+
+        def array(mode: int) -> xr.DataArray:
+            _, values = self.arrays.get(f"profiles_{mode}", self.arrays[f"loadings_{mode}"])
+            return self.labels.restore(values.view(), mode, "profile", name="profiles")
+
+        return ByMode(self.modes, array)
+
+    @property
+    def dependencies(self) -> ByMode:
+        """For each mode, its (profile, component) matrix H: the identity if it was given none."""
+
+        def array(mode: int) -> xr.DataArray:
+            values = self._dependencies().get(mode, np.eye(self.rank))
+            return self.labels.restore(values.view(), "profile", "component", name="H")
+
+        return ByMode(self.modes, array)
+
+    @property
+    def dependent_modes(self) -> list[str]:
+        """The modes whose H is not the identity."""
+        return [self.modes[mode] for mode in self._dependencies()]
+
+    @property
+    def degenerate(self) -> list[tuple[int, int]]:
+        """The pairs of components that grow without bound and cancel each other."""
+        return [(a, b) for a, b in np.argwhere(self.arrays["degenerate"][1]).tolist()]
+
+    @property
+    def redundant(self) -> list[int]:
+        """The components that can be dropped without raising the loss."""
+        return np.flatnonzero(self.arrays["redundant"][1]).tolist()
+
+    def _factors(self) -> list[Array]:
+        return [self.arrays[f"loadings_{mode}"][1].T for mode in range(len(self.modes))]
+
+    def _dependencies(self) -> dict[int, Array]:
+        names = {mode: f"dependency_{mode}" for mode in range(len(self.modes))}
+        return {mode: self.arrays[name][1] for mode, name in names.items() if name in self.arrays}
+
+    def _modelled(self) -> Array:
+        *leading, last = self._factors()
+        return (khatri_rao(leading).T @ last).reshape(self.labels.shape)
+
+    def _project(self, cells: Cells) -> Projection:
+        sample = self.labels.position(self.sample_mode)
+        constraints = [c for c in self.model.constraints_by_mode(self.labels)[sample] if c.by_level]
+        matrix = self._dependencies().get(sample)
+        scores, loss = project(cells, self._factors(), sample, matrix, constraints)
+        shared = scores if matrix is None else profiles(scores, matrix)
+        return Projection(
+            cells.labels.restore(scores.T, sample, "component", name="scores"),
+            cells.labels.restore(shared.T, sample, "profile", name="profiles"),
+            cells.labels.restore(loss, sample, name="loss"),
+        )
+
+    def _title(self) -> str:
+        return f"{self.model.name.upper()} with {self.rank} component{'s' * (self.rank != 1)}"
+
+    def _facts(self) -> dict[str, str]:
+        facts = super()._facts()
+        missing = 1 - self.arrays["observed_0"][1].sum() / np.prod(self.labels.shape, dtype=float)
+        facts["Data"] += f", {100 * missing:.3g}% missing" if missing else ""
+        widths = [f"{self.modes[m]} {len(matrix)}" for m, matrix in self._dependencies().items()]
+        bound = zip(self.modes, self.model.constraints_by_mode(self.labels))
+        named = [f"{mode} {' + '.join(c.name for c in own)}" for mode, own in bound if own]
+        extra = {"Profiles": ", ".join(widths), "Constraints": ", ".join(named)}
+        return {"Data": "", **{name: text for name, text in extra.items() if text}, **facts}
+
+    def warnings(self) -> list[str]:
+        if self.stop_reason != StopReason.DEGENERATE and not self.degenerate:
+            return super().warnings()
+        cosines = triple_cosines([np.nan_to_num(factor) for factor in self._factors()])
+        pairs = [f"{a} and {b} (triple cosine {cosines[a, b]:.3f})" for a, b in self.degenerate]
+        who = f"Components {'; '.join(pairs)}" if pairs else "Several components"
+        return [
+            f"{who} are degenerate: they grow and cancel each other while the loss creeps down, "
+            "so they mean nothing. Try fewer components, a 'nonneg' constraint, an 'orthogonal' "
+            "constraint on one mode, or other centring and scaling."
+        ]
+
+    def notes(self) -> list[str]:
+        notes = super().notes()
+        if redundant := self.redundant:
+            who = (
+                f"Component {redundant[0]} is"
+                if len(redundant) == 1
+                else f"Components {listed(redundant)} are"
+            )
+            notes.append(f"{who} redundant: {self.rank - len(redundant)} would fit just as well.")
+        if mixing := self._mixing_sets():
+            notes.append(
+                f"Components that share a profile ({'; '.join(map(listed, mixing))}) can mix in "
+                "the other modes at no cost in fit, unless constraints prevent it."
+            )
+        return notes + self._slab_notes()
+
+    def _mixing_sets(self) -> list[list[int]]:
+        dependencies, components = self._dependencies(), range(self.rank)
+        if not dependencies:
+            return []
+        shared = np.array(
+            [[shared_modes(dependencies, a, b) for a in components] for b in components]
+        )
+        return [s.tolist() for s in linked_sets(shared >= len(self.modes) - 2) if len(s) > 1]
+
+    def _slab_notes(self) -> list[str]:
+        notes = []
+        for mode, name in enumerate(self.modes):
+            counts = self.arrays[f"observed_{mode}"][1]
+            width = len(self._dependencies().get(mode, range(self.rank)))
+            if len(empty := np.flatnonzero(counts == 0)):
+                levels = self.labels.name_levels(mode, empty)
+                notes.append(
+                    f"No cell is observed for {name} {levels}, so the loadings there are NaN."
+                )
+            if len(sparse := np.flatnonzero((counts > 0) & (counts < width))):
+                levels = self.labels.name_levels(mode, sparse)
+                notes.append(
+                    f"Fewer than {width} cells are observed for {name} {levels}, so the data do "
+                    "not determine the loadings there."
+                )
+        return notes

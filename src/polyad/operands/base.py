@@ -1,0 +1,64 @@
+"""What a model may ask of the data."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+
+from polyad.linalg import Array, product
+
+
+class Operand(ABC):
+    """An array seen through a few contractions with factors.
+
+    Factors must not be changed in place: an operand reuses work when it meets the same ones.
+    """
+
+    shape: tuple[int, ...]
+    total: float
+    """Σ w x²: the loss of a model that is zero everywhere."""
+    weighted = False
+
+    def __init__(self) -> None:
+        self._grams: dict[int, tuple[Array, Array]] = {}
+
+    @abstractmethod
+    def contract(self, factors: Sequence[Array], mode: int) -> Array:
+        """The weighted data contracted with every factor but that of ``mode``."""
+
+    @abstractmethod
+    def residual(self, factors: Sequence[Array]) -> Array:
+        """Each start's loss from its residuals: slower than from Gram matrices, but exact."""
+
+    @abstractmethod
+    def cost(self, rank: int) -> float:
+        """Roughly, the multiplications that one start needs for one pass."""
+
+    def gram(self, factors: Sequence[Array], mode: int) -> Array:
+        """The matrix of the normal equations for ``mode``."""
+        grams = []
+        for other, factor in enumerate(factors):
+            if other != mode:
+                known = self._grams.get(other)
+                if known is None or known[0] is not factor:
+                    known = self._grams[other] = factor, factor @ factor.mT
+                grams.append(known[1])
+        return product(grams)
+
+    def level_weights(self) -> list[Array]:
+        """One vector a mode, whose outer product approximates the weights."""
+        return [np.ones(size) for size in self.shape]
+
+    def curvature(self, factors: Sequence[Array], steps: Sequence[Array]) -> list[Array]:
+        """JᵀWJ times a step in every factor, with J the Jacobian of the model."""
+        grams = [factor @ factor.mT for factor in factors]
+        turns = [factor @ step.mT for factor, step in zip(factors, steps)]
+        result = []
+        for mode, (factor, step) in enumerate(zip(factors, steps)):
+            # The product rule, applied to the other modes' Gram matrices one at a time.
+            first, *rest = (other for other in range(len(factors)) if other != mode)
+            gram, change = grams[first], turns[first]
+            for other in rest:
+                gram, change = gram * grams[other], change * grams[other] + gram * turns[other]
+            result.append(gram @ step + change @ factor)
+        return result

@@ -1,0 +1,176 @@
+"""A small stand-in for the data: a sequentially truncated higher-order SVD."""
+
+from collections.abc import Sequence
+from math import prod
+
+import numpy as np
+
+from polyad.linalg import Array
+from polyad.operands.base import Operand
+from polyad.operands.dense import Dense
+from polyad.operands.weighted import Weighted
+
+SPARE_DIRECTIONS = 3
+LONGEST_EXACT_MODE = 80
+SKETCH_FROM_CELLS = 10**6
+FILL_ROUNDS = 4
+
+Bases = Sequence[Array | None]
+
+
+class Compressed(Operand):
+    """A core with orthonormal ``bases`` (direction, level); None is a mode that was left whole.
+
+    Factors are in the core's coordinates, except on the ``expanded`` modes. Those keep their
+    real levels, which is what a constraint needs. ``total`` is that of the data, so a loss here
+    is the real loss of any factors that lie within the bases.
+    """
+
+    def __init__(
+        self, core: Dense, bases: Bases, total: float, expanded: Sequence[int] = ()
+    ) -> None:
+        super().__init__()
+        self.core, self.bases, self.total = core, bases, total
+        self._outer = {m: basis for m in expanded if (basis := bases[m]) is not None}
+        self.shape = tuple(
+            self._outer[mode].shape[1] if mode in self._outer else size
+            for mode, size in enumerate(core.shape)
+        )
+        self._reduced: dict[int, tuple[Array, Array]] = {}
+
+    def expanding(self, modes: Sequence[int]) -> "Compressed":
+        """The same approximation, with real levels on the given modes."""
+        return Compressed(self.core, self.bases, self.total, modes)
+
+    def lift(self, factor: Array, mode: int) -> Array:
+        """A factor of this operand, on the levels of the data."""
+        basis = self.bases[mode]
+        return factor if basis is None or mode in self._outer else factor @ basis
+
+    def lower(self, factor: Array, mode: int) -> Array:
+        """A factor on the levels of the data, as one of this operand."""
+        basis = self.bases[mode]
+        return factor if basis is None or mode in self._outer else factor @ basis.mT
+
+    def cost(self, rank: int) -> float:
+        return self.core.cost(rank)
+
+    def contract(self, factors: Sequence[Array], mode: int) -> Array:
+        if not self._outer:
+            return self.core.contract(factors, mode)
+        result = self.core.contract(self._in_core(factors), mode)
+        return result @ self._outer[mode] if mode in self._outer else result
+
+    def _in_core(self, factors: Sequence[Array]) -> list[Array]:
+        reduced = list(factors)
+        for mode, basis in self._outer.items():
+            known = self._reduced.get(mode)
+            if known is None or known[0] is not factors[mode]:
+                known = self._reduced[mode] = factors[mode], factors[mode] @ basis.mT
+            reduced[mode] = known[1]
+        return reduced
+
+    def residual(self, factors: Sequence[Array]) -> Array:
+        reduced = self._in_core(factors)
+        loss = self.core.residual(reduced) + max(self.total - self.core.total, 0.0)
+        # What sticks out of the bases, one mode after the other, is all error.
+        grams = [factor @ factor.mT for factor in factors]
+        for mode, basis in self._outer.items():
+            outside = factors[mode] - reduced[mode] @ basis
+            grams[mode] = outside @ outside.mT
+            loss += np.prod(grams, axis=0).sum(axis=(1, 2))
+            grams[mode] = reduced[mode] @ reduced[mode].mT
+        return loss
+
+
+def compress(
+    operand: Dense | Weighted, ranks: Sequence[int], rng: np.random.Generator
+) -> Compressed:
+    """Approximate the data with a few more directions in each mode than ``ranks``."""
+    if isinstance(operand, Dense):
+        core, bases = _truncate(operand.values, ranks, SPARE_DIRECTIONS, rng)
+        return Compressed(Dense(core), bases, operand.total)
+    filled = Dense(_filled(operand, ranks, rng))
+    return compress(filled, ranks, rng)
+
+
+def _filled(operand: Weighted, ranks: Sequence[int], rng: np.random.Generator) -> Array:
+    """The data with a rough low-rank guess in cells of little weight. Good only for starts."""
+    weights = operand.weights
+    doubt = 1 - np.minimum(weights / np.median(weights[weights > 0]), 1)
+    trusted = operand.values * (1 - doubt)
+    filled = trusted + doubt * (trusted.mean() / (1 - doubt.mean()))
+    # Directions are added round by round, or they would be spent on the holes themselves.
+    for stage in [*range(1, FILL_ROUNDS), *[FILL_ROUNDS] * 2]:
+        filled, bases = _truncate(filled, [-(-r * stage // FILL_ROUNDS) for r in ranks], 0, rng)
+        for mode, basis in reversed(list(enumerate(bases))):
+            if basis is not None:
+                filled = _multiply(basis.mT, filled, mode)
+        filled *= doubt
+        filled += trusted
+    return filled
+
+
+def _truncate(
+    values: Array, ranks: Sequence[int], spare: int, rng: np.random.Generator
+) -> tuple[Array, Bases]:
+    bases: list[Array | None] = []
+    for mode, rank in enumerate(ranks):
+        size = values.shape[mode]
+        if rank + spare < size:
+            basis = _leading_directions(values, mode, rank, rank + spare, rng)
+            values = _multiply(basis, values, mode)
+            bases.append(basis)
+        else:
+            bases.append(None)
+    return values, bases
+
+
+def _leading_directions(
+    values: Array, mode: int, rank: int, count: int, rng: np.random.Generator
+) -> Array:
+    size = values.shape[mode]
+    if size <= max(LONGEST_EXACT_MODE, 4 * count):
+        return np.linalg.eigh(_cross(values, values, mode))[1].mT[::-1][:count].copy()
+    basis = rng.standard_normal((count, size))
+    others = values.shape[mode + 1 :]
+    if values.size >= SKETCH_FROM_CELLS and others and max(others) >= 8 * count:
+        # Mixing another mode down at random takes one pass, and every cell still counts.
+        mixing = rng.standard_normal((count + SPARE_DIRECTIONS, max(others)))
+        sketch = _multiply(mixing, values, mode + 1 + others.index(max(others)))
+        basis = _power_steps(sketch, mode, basis, 3)
+        seen = _multiply(basis, sketch, mode)
+        energy = np.linalg.eigvalsh(_cross(seen, seen, mode))[::-1]
+        if energy[rank - 1] > 1.5 * energy[-1]:
+            return basis
+    return _power_steps(values, mode, basis, 2)
+
+
+def _power_steps(values: Array, mode: int, basis: Array, steps: int) -> Array:
+    for _ in range(steps):
+        basis = np.linalg.qr(_cross(values, _multiply(basis, values, mode), mode))[0].mT
+    return np.ascontiguousarray(basis)
+
+
+def _stacked(values: Array, mode: int) -> Array:
+    """A view as a stack of matrices with ``mode`` down their rows. Nothing is copied."""
+    before, size = prod(values.shape[:mode]), values.shape[mode]
+    if mode == values.ndim - 1:
+        return values.reshape(1, before, size).mT
+    return values.reshape(before, size, -1)
+
+
+def _multiply(matrix: Array, values: Array, mode: int) -> Array:
+    """Apply a matrix to every fibre along ``mode``."""
+    stack = _stacked(values, mode)
+    result = stack.mT @ matrix.mT if mode == values.ndim - 1 else matrix @ stack
+    return result.reshape(*values.shape[:mode], len(matrix), *values.shape[mode + 1 :])
+
+
+def _cross(first: Array, second: Array, mode: int) -> Array:
+    """The products of two arrays' slabs along ``mode``."""
+    left, right = _stacked(first, mode), _stacked(second, mode)
+    if len(left) > 1 and left.shape[2] < right.shape[1]:
+        # One product a matrix of the stack would outgrow the arrays themselves.
+        return np.tensordot(left, right, ([0, 2], [0, 2]))
+    return (left @ right.mT).sum(axis=0)

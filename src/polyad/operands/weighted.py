@@ -1,0 +1,114 @@
+"""An array with cell weights. A missing cell has weight zero."""
+
+from collections.abc import Sequence
+from functools import cache, cached_property
+from math import prod
+
+import numpy as np
+
+from polyad.linalg import Array, khatri_rao, without
+from polyad.operands.base import Operand
+from polyad.operands.dense import Dense
+
+
+@cache
+def _pairs(rank: int) -> tuple[Array, Array, Array]:
+    """The upper triangle's rows and columns, and each cell's place in it."""
+    rows, columns = np.triu_indices(rank)
+    place = np.empty((rank, rank), dtype=int)
+    place[rows, columns] = place[columns, rows] = np.arange(len(rows))
+    return rows, columns, place
+
+
+def _collapse(weights: Array) -> Array:
+    """Cut to length one each mode along which the weights do not change."""
+    for mode, size in enumerate(weights.shape):
+        first, last = weights.take([0], mode), weights.take([size - 1], mode)
+        if (first == last).all() and (weights == first).all():
+            weights = first
+    return np.ascontiguousarray(weights, dtype=float)
+
+
+class Weighted(Operand):
+    """Exact normal equations for each level, without imputing anything.
+
+    ``values`` is zero wherever the weight is. A mask that all samples share is stored once,
+    which makes its Gram matrices almost free.
+    """
+
+    weighted = True
+
+    def __init__(self, values: Array, weights: Array) -> None:
+        super().__init__()
+        self.values, self.weights, self.shape = values, _collapse(weights), values.shape
+        self._plain = Dense(values)
+        binary = weights.dtype == bool
+        self._scaled = self._plain if binary else Dense(values * self.weights)
+        self._mask = Dense(self.weights)
+        self.total = float(np.vdot(values, self._scaled.values))
+        self._squares: dict[int, tuple[Array, Array]] = {}
+
+    @cached_property
+    def _all_weights(self) -> Array:
+        return np.ascontiguousarray(np.broadcast_to(self.weights, self.shape))
+
+    def cost(self, rank: int) -> float:
+        return self.values.size * rank + self.weights.size * rank * (rank + 1) / 2
+
+    def contract(self, factors: Sequence[Array], mode: int) -> Array:
+        return self._scaled.contract(factors, mode)
+
+    def residual(self, factors: Sequence[Array]) -> Array:
+        return self._plain.residual(factors, self._all_weights)
+
+    def gram(self, factors: Sequence[Array], mode: int) -> Array:
+        squares = [f if m == mode else self._square(f, m) for m, f in enumerate(factors)]
+        gram = self._mask.contract(squares, mode).mT[..., _pairs(factors[0].shape[1])[2]]
+        return gram[:, 0] if gram.shape[1] == 1 else gram
+
+    def _square(self, factor: Array, mode: int) -> Array:
+        """The product of each pair of components, summed where the weights are constant."""
+        known = self._squares.get(mode)
+        if known is None or known[0] is not factor:
+            rows, columns, _ = _pairs(factor.shape[1])
+            square = factor[:, rows] * factor[:, columns]
+            if self.weights.shape[mode] == 1:
+                square = square.sum(axis=2, keepdims=True)
+            known = self._squares[mode] = factor, square
+        return known[1]
+
+    def level_weights(self) -> list[Array]:
+        return self._level_weights
+
+    @cached_property
+    def _level_weights(self) -> list[Array]:
+        modes = range(len(self.shape))
+        share = self.weights.mean() ** (1 - 1 / len(modes))
+        means = [self.weights.mean(axis=tuple(without(modes, mode))) / share for mode in modes]
+        return [np.broadcast_to(mean, size) for mean, size in zip(means, self.shape)]
+
+    def curvature(self, factors: Sequence[Array], steps: Sequence[Array]) -> list[Array]:
+        split = self._plain.split
+        down, down_change = _with_change(factors[:split], steps[:split])
+        across, across_change = _with_change(factors[split:], steps[split:])
+        left = np.concatenate([down_change, down], axis=1).mT
+        right = np.concatenate([across, across_change], axis=1)
+        weights = self._all_weights.reshape(prod(self.shape[:split]), -1)
+        result = [np.empty_like(factor) for factor in factors]
+        for start in range(len(left)):
+            change = left[start] @ right[start]
+            change *= weights
+            operand = Dense(change.reshape(self.shape), total=0.0)
+            own = [factor[start : start + 1] for factor in factors]
+            for mode, out in enumerate(result):
+                out[start] = operand.contract(own, mode)[0]
+        return result
+
+
+def _with_change(factors: Sequence[Array], steps: Sequence[Array]) -> tuple[Array, Array]:
+    """The Khatri-Rao product of the factors, and its derivative along the steps."""
+    joined, change = factors[0], steps[0]
+    for factor, step in zip(factors[1:], steps[1:]):
+        change = khatri_rao([change, factor]) + khatri_rao([joined, step])
+        joined = khatri_rao([joined, factor])
+    return joined, change
