@@ -59,7 +59,7 @@ class Labels:
         return None if variable is None else variable.values
 
     def positions(self, mode: int) -> Array:
-        """Where the levels lie on the mode's axis: their labels if numbers or times, else 0, 1, …"""
+        """Where the levels lie: at their labels if those are numbers or times, else at 0, 1, …"""
         levels = self.levels(mode)
         if levels is not None and levels.dtype.kind in "mM":
             levels = (levels - levels[0]) / np.timedelta64(1, "s")

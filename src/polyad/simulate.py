@@ -83,9 +83,7 @@ def planted(
     matrices = {mode: dependency_pattern(H, labels.modes[mode]).H for mode, H in given.items()}
     ranks = {H.shape[1] for H in matrices.values()} | ({rank} - {None})
     if len(ranks) != 1 or any(np.isnan(H).any() for H in matrices.values()):
-        raise InputError(
-            "give a rank, or dependencies without NaN that agree with it on the number of components"
-        )
+        raise InputError("give a rank, or fixed dependencies with that number of columns")
     rank = whole_number(ranks.pop(), "rank")
     if not -1 / max(rank - 1, 1) < congruence < 1:
         raise InputError(f"{rank} vectors cannot all have congruence {congruence} with each other")

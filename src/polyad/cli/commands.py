@@ -210,7 +210,7 @@ def _read(
 
 
 def _on_fitted_levels(array: xr.DataArray, fitted: Fit, modes: Sequence[str]) -> xr.DataArray:
-    """The cells that the fit used, from a file that also holds those that its model file left out."""
+    """The levels that the fit used, if the file also holds those that a model file left out."""
     for mode in set(modes) & set(array.dims):
         levels = fitted.labels.levels(fitted.labels.position(mode))
         if levels is None or array.sizes[mode] <= len(levels):

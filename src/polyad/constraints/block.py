@@ -45,6 +45,12 @@ class Block:
             self._require_feasible()
             self._matrix, self._parts = plan_parts(axis, rank, constraints, self.rows, pattern)
 
+    @property
+    def interchangeable(self) -> bool:
+        """Whether all components are treated alike, and any of them may be zero."""
+        alike = all(constraint.components is None for constraint in self.constraints)
+        return alike and self.pattern is None and not self.rows.equalities
+
     def _pinned(self) -> Array:
         rows = self.rows
         if not rows.equalities:

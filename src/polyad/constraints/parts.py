@@ -36,7 +36,7 @@ def plan_parts(
     repeats = bool(((matrix != 0).sum(axis=0) == 1).all() and (matrix >= 0).all())
     if shapes and not repeats:
         raise InputError(
-            f"{type(shapes[0]).__name__} cannot hold on mode {axis.name!r}, whose dependency matrix "
+            f"{type(shapes[0]).__name__} cannot hold on mode {axis.name!r}, whose H "
             "mixes profiles; it needs one that only repeats them, such as groups([2, 2])"
         )
     if np.isnan(matrix).any():

@@ -7,7 +7,7 @@ import numpy as np
 
 from polyad.constraints.base import Axis, Constraint, Solver
 from polyad.errors import InputError
-from polyad.linalg import Array, per_level
+from polyad.linalg import TINY, Array, per_level
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -23,29 +23,21 @@ class Shape(Constraint):
         order = np.argsort(axis.points, kind="stable")
         floor = 0.0 if nonneg else -np.inf
 
+        turning_points = self.turning_points(len(order))
+
         def solve(gram: Array, target: Array, current: Array) -> Array:
-            result = np.zeros(target.shape)
-            for start, weights in enumerate(per_level(gram)[:, :, 0, 0]):
-                if weights.max() > 0:
-                    # A level without weight takes whatever its neighbours allow.
-                    weights = np.maximum(weights, 1e-14 * weights.max())
-                    weights = np.broadcast_to(weights, len(order))[order]
-                    free = target[start, 0, order] / weights
-                    result[start, 0, order] = self._regress(free, weights, floor)
+            from polyad.kernels.isotonic import peaked
+
+            weights = np.broadcast_to(per_level(gram)[:, :, 0, 0], (len(gram), len(order)))
+            most = weights.max(axis=1, keepdims=True) + TINY
+            # A level without weight takes whatever its neighbours allow.
+            weights = np.maximum(weights / most, 1e-14)
+            free = target[:, 0] / (weights * most)
+            result = np.empty(target.shape)
+            result[:, 0, order] = peaked(free[:, order], weights[:, order], floor, turning_points)
             return result
 
         return solve
-
-    def _regress(self, values: Array, weights: Array, floor: float) -> Array:
-        from polyad.kernels.isotonic import rising
-
-        _, up = rising(values, weights, floor)
-        _, down = rising(values[::-1], weights[::-1], floor)
-        allowed = self.turning_points(len(values))
-        turn = allowed[np.argmax((up + down[::-1])[allowed])]
-        left, _ = rising(values[:turn], weights[:turn], floor)
-        right, _ = rising(values[turn:][::-1], weights[turn:][::-1], floor)
-        return np.concatenate([left, right[::-1]])
 
 
 @dataclass(frozen=True, eq=False, repr=False)

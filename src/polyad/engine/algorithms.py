@@ -7,8 +7,8 @@ from polyad.description import Described
 from polyad.engine.problem import Point, Problem
 from polyad.engine.steppers import Alternating, Anderson, Damped, Stepper
 
-FAR_DAMPING = 1e-2
-NEAR_DAMPING = 1e-5
+FAR_DAMPING = 1e-4
+NEAR_DAMPING = 1e-6
 
 
 @dataclass(frozen=True, eq=False, repr=False)

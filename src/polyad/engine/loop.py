@@ -16,6 +16,8 @@ EXACT_SHARE = 1e-22
 RUNAWAY_SIZE = 300.0
 """A component this many times the norm of the data can only be cancelling another."""
 STALLED_STEPS = 12
+TWIN_LOSS, TWIN_SIZE = 1e-5, 5e-3
+"""Two starts are at one solution when their losses and components differ by less than this."""
 REVIEW_EVERY = 4
 REVIEWS_REMEMBERED = 8
 CATCH_UP = 10.0
@@ -106,11 +108,11 @@ def iterate(
     return run.finish()
 
 
-def twins(point: Point) -> Array:
+def _twins(point: Point) -> Array:
     """For each start, the best one that stands at the same solution; often itself."""
     sizes, loss = np.sort(point.sizes, axis=1), point.loss
-    alike = (abs(sizes[:, None] - sizes) <= 1e-3 * sizes).all(axis=2)
-    alike &= abs(loss[:, None] - loss) <= 1e-5 * loss + point.rounding
+    alike = (abs(sizes[:, None] - sizes) <= TWIN_SIZE * sizes).all(axis=2)
+    alike &= abs(loss[:, None] - loss) <= TWIN_LOSS * loss + point.rounding
     return best_alike(alike, loss)
 
 
@@ -141,8 +143,10 @@ class _Run:
 
     def advance(self) -> None:
         self._retire_finished()
-        if len(self.running) and self.steps % REVIEW_EVERY == 1:
-            self._review()
+        if len(self.running) > 1 and self.problem.monotone:
+            self._merge_twins()
+        if len(self.running) and self.problem.monotone and self.steps % REVIEW_EVERY == 1:
+            self._drop_losers()
         if len(self.running):
             self._step()
 
@@ -178,16 +182,21 @@ class _Run:
             self.best_finished = min(self.best_finished, point.loss[done].min())
             self._retire(done, reasons[done])
 
-    def _review(self) -> None:
-        """Stop paying for starts that repeat another or that cannot win."""
-        if len(self.running) > 1:
-            leaders = self.running[twins(self.point)]
-            joined = leaders != self.running
-            if joined.any():
-                self.outcome.leaders[self.running] = leaders
-                self._retire(joined, StopReason.CONVERGED)
+    def _merge_twins(self) -> None:
+        """Stop paying for starts that repeat another."""
+        loss = np.sort(self.point.loss)
+        if (loss[1:] - loss[:-1] > TWIN_LOSS * loss[1:]).all():
+            return
+        leaders = self.running[_twins(self.point)]
+        joined = leaders != self.running
+        if joined.any():
+            self.outcome.leaders[self.running] = leaders
+            self._retire(joined, StopReason.CONVERGED)
+
+    def _drop_losers(self) -> None:
+        """Stop paying for starts that cannot win."""
         loss = self.point.loss
-        if self.problem.monotone and len(self.history) == REVIEWS_REMEMBERED:
+        if len(self.history) == REVIEWS_REMEMBERED:
             hope = CATCH_UP * (self.history[0][self.running] - loss)
             behind = loss - hope > self.best_finished * (1 + 1e-5)
             if behind.any():

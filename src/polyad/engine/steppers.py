@@ -85,7 +85,7 @@ def _flatten(state: State) -> Array:
 class Damped(Stepper):
     """Gauss-Newton steps, with Levenberg and Marquardt's damping for each start."""
 
-    least, most = 1e-11, 1e4
+    least, most = 1e-10, 1e4
 
     def __init__(self, problem: Problem, point: Point, damping: float) -> None:
         self._problem = problem
@@ -144,4 +144,4 @@ class Alternating(Stepper):
 
 NEWTON_SPELL = 20.0
 MIXING_SPELL = 4.0
-CHEAP_NEWTON = 5.0
+CHEAP_NEWTON = 10.0

@@ -1,19 +1,20 @@
 """Weighted isotonic and unimodal regression, by pooling adjacent violators."""
 
 import numpy as np
-from numba import njit
 
+from polyad.kernels.compiler import entry, inner
 from polyad.linalg import Array
 
 
-@njit(cache=True, nogil=True)
-def _rising(values: Array, weights: Array, floor: float, fitted: Array, gain: Array) -> None:
-    """The best non-decreasing fit that is at least ``floor`` (zero or minus infinity).
+@inner
+def _rising(
+    values: Array, weights: Array, size: int, floor: float, fitted: Array, gain: Array
+) -> None:
+    """The best non-decreasing fit to ``size`` values that is at least ``floor`` (0 or −∞).
 
     ``gain[n]`` becomes the weighted sum of squares that the best such fit to the first n values
     explains.
     """
-    size = len(values)
     mean, mass = np.empty(size), np.empty(size)
     first = np.empty(size, np.int64)
     top = -1
@@ -33,8 +34,32 @@ def _rising(values: Array, weights: Array, floor: float, fitted: Array, gain: Ar
         fitted[i] = max(mean[top], floor)
 
 
-def rising(values: Array, weights: Array, floor: float) -> tuple[Array, Array]:
-    """The best non-decreasing fit, and what the best fit to each leading part explains."""
-    fitted, gain = np.empty(len(values)), np.empty(len(values) + 1)
-    _rising(np.array(values, dtype=float), np.array(weights, dtype=float), floor, fitted, gain)
-    return fitted, gain
+@entry
+def _peaked(values: Array, weights: Array, floor: float, allowed: Array, fitted: Array) -> None:
+    size = values.shape[1]
+    mirror = np.empty((3, size))
+    up, down = np.empty(size + 1), np.empty(size + 1)
+    for row in range(len(values)):
+        for i in range(size):
+            mirror[0, i], mirror[1, i] = values[row, size - 1 - i], weights[row, size - 1 - i]
+        _rising(values[row], weights[row], size, floor, fitted[row], up)
+        _rising(mirror[0], mirror[1], size, floor, mirror[2], down)
+        turn = allowed[0]
+        for other in allowed:
+            if up[other] + down[size - other] > up[turn] + down[size - turn]:
+                turn = other
+        _rising(values[row], weights[row], turn, floor, fitted[row], up)
+        _rising(mirror[0], mirror[1], size - turn, floor, mirror[2], down)
+        for i in range(turn, size):
+            fitted[row, i] = mirror[2, size - 1 - i]
+
+
+def peaked(values: Array, weights: Array, floor: float, turning_points: Array) -> Array:
+    """For each row, the best fit that rises over its first n values and then falls.
+
+    n is one of ``turning_points``, and no fitted value is below ``floor``.
+    """
+    fitted = np.empty(values.shape)
+    values, weights = (np.array(array, dtype=float, order="C") for array in (values, weights))
+    _peaked(values, weights, floor, turning_points.astype(np.int64), fitted)
+    return fitted

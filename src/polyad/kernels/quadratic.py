@@ -6,11 +6,9 @@ is the case where each inequality bounds one unknown.
 """
 
 import numpy as np
-from numba import njit
 
+from polyad.kernels.compiler import entry, inner
 from polyad.linalg import RIDGE, Array, per_level
-
-_compiled = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
 
 
 def solve_constrained(
@@ -27,7 +25,7 @@ def solve_constrained(
     return solution, _solve_all(*arrays, equalities, solution)
 
 
-@_compiled
+@inner
 def _cholesky(gram: Array, lower: Array) -> None:
     size = len(gram)
     largest = 0.0
@@ -42,7 +40,7 @@ def _cholesky(gram: Array, lower: Array) -> None:
             lower[i, j] = rest / lower[j, j] if j < i else np.sqrt(max(rest, 0.0) + ridge)
 
 
-@_compiled
+@inner
 def _whiten(lower: Array, vectors: Array, row: int) -> float:
     """Replace one row v by L⁻¹ v, and return its length."""
     square = 0.0
@@ -55,7 +53,7 @@ def _whiten(lower: Array, vectors: Array, row: int) -> float:
     return np.sqrt(square)
 
 
-@_compiled
+@inner
 def _orthogonalise(normals: Array, row: int, basis: Array, triangle: Array, count: int) -> float:
     """Put into ``basis[count]`` the unit part of a normal outside the earlier basis."""
     size = normals.shape[1]
@@ -86,7 +84,7 @@ def _orthogonalise(normals: Array, row: int, basis: Array, triangle: Array, coun
     return length
 
 
-@_compiled
+@inner
 def _nearest(
     point: Array,
     normals: Array,
@@ -106,9 +104,9 @@ def _nearest(
     scale = 0.0
     for k in range(size):
         scale = max(scale, abs(point[0, k]))
-    count, feasible = 0, True
+    count, feasible = np.int64(0), True  # A literal would compile a second `_orthogonalise`.
     for turn in range(equalities + 10 * (rows + size)):
-        entering, gap = -1, 0.0
+        entering, gap = np.int64(-1), 0.0
         for row in range(turn if turn < equalities else equalities, rows):
             short = limits[row]
             for k in range(size):
@@ -157,7 +155,7 @@ def _nearest(
     return count if feasible else -1
 
 
-@_compiled
+@entry
 def _solve_all(
     gram: Array, target: Array, rows: Array, bounds: Array, equalities: int, solution: Array
 ) -> bool:

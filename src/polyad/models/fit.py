@@ -199,9 +199,9 @@ class Fit(ABC):
 
     def _facts(self) -> dict[str, str]:
         record = self.record
-        steps = record.starts[record.winner][1]
+        steps, tol = record.starts[record.winner][1], record.options.tol
         reasons: dict[str, str] = {
-            StopReason.CONVERGED: f"converged: the loss changed by less than {record.options.tol:g} of itself",
+            StopReason.CONVERGED: f"converged: the relative change fell below {tol:g}",
             StopReason.EXACT: "exact: the model reproduces the data",
             StopReason.DEGENERATE: "degenerate: components grow and cancel, so there is no optimum",
             StopReason.MAX_ITER: "max_iter: not converged at the limit on steps",

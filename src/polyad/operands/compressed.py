@@ -78,7 +78,7 @@ class Compressed(Operand):
         for mode, basis in self._outer.items():
             outside = factors[mode] - reduced[mode] @ basis
             grams[mode] = outside @ outside.mT
-            loss += np.prod(grams, axis=0).sum(axis=(1, 2))
+            loss += abs(np.prod(grams, axis=0).sum(axis=(1, 2)))
             grams[mode] = reduced[mode] @ reduced[mode].mT
         return loss
 

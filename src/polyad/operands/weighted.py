@@ -95,8 +95,9 @@ class Weighted(Operand):
         right = np.concatenate([across, across_change], axis=1)
         weights = self._all_weights.reshape(prod(self.shape[:split]), -1)
         result = [np.empty_like(factor) for factor in factors]
+        change = np.empty(weights.shape)
         for start in range(len(left)):
-            change = left[start] @ right[start]
+            np.matmul(left[start], right[start], out=change)
             change *= weights
             operand = Dense(change.reshape(self.shape), total=0.0)
             own = [factor[start : start + 1] for factor in factors]

@@ -44,6 +44,17 @@ def degenerate_pairs(
     ]
 
 
+def spanned_rank(loadings: Sequence[Array]) -> int:
+    """The most dimensions that the model spans in any mode: a lower bound on its rank."""
+    grams = [own @ own.T for own in loadings]
+    ranks = []
+    for mode, own in enumerate(loadings):
+        reduced = np.linalg.qr(own.T, mode="r")
+        energy = np.linalg.eigvalsh(reduced @ product(without(grams, mode)) @ reduced.T)
+        ranks.append(int((energy > 1e-13 * energy[-1]).sum()))
+    return max(*ranks, 1)
+
+
 def redundant_components(
     loadings: Sequence[Array], free_modes: Sequence[int], unexplained: float
 ) -> list[int]:

@@ -6,16 +6,20 @@ structure, or the rank makes it large, conjugate gradients finish the solution.
 """
 
 from collections.abc import Sequence
+from functools import cache, reduce
+from operator import add
 
 import numpy as np
 
 from polyad.constraints import Block
-from polyad.linalg import TINY, Array, product, without
+from polyad.linalg import TINY, Array, without
 from polyad.models.multilinear.tangent import Tangent
 from polyad.operands import Operand
 
 MOST_DIRECT_UNKNOWNS = 450
 CG_STEPS = 25
+CG_STEPS_WITH_WEIGHTS = 8
+CG_STEPS_IN_SWAMPS = 100
 CG_REDUCTION = 1e-4
 STEP_OVERHEAD = 2e6
 """The interpreter's time for one sweep, in the multiplications that would take as long."""
@@ -41,6 +45,18 @@ def newton_cost(operand: Operand, blocks: Sequence[Block], starts: int) -> float
     return 1 + ((2 + rounds / 2) * STEP_OVERHEAD + starts * work) / sweep
 
 
+@cache
+def _others(modes: int) -> tuple[Array, Array, Array]:
+    """For each mode, the others; for each pair, the rest; and which pairs are two modes."""
+    every = range(modes)
+    rest = [[without(every, n, m)[: modes - 2] for m in every] for n in every]
+    return (
+        np.array([without(every, n) for n in every]),
+        np.array(rest),
+        1 - np.eye(modes)[..., None],
+    )
+
+
 class NewtonSystem:
     """(JᵀWJ + damping) step = slope, within what each mode's H and active constraints allow."""
 
@@ -56,14 +72,15 @@ class NewtonSystem:
         # Weights that are an outer product only rescale the levels. Others are approximated so.
         self._roots = [np.sqrt(w) for w in operand.level_weights()] if operand.weighted else []
         scaled = [f * root for f, root in zip(factors, self._roots)] or factors
-        grams = [factor @ factor.mT for factor in scaled]
-        lengths = [np.sqrt(gram.diagonal(0, 1, 2)) for gram in grams]
-        lengths = [np.where(length > 0, length, 1.0) for length in lengths]
-        self._units = [f / length[..., None] for f, length in zip(scaled, lengths)]
-        self._cosines = [g / n[:, None] / n[..., None] for g, n in zip(grams, lengths)]
+        grams = np.stack([factor @ factor.mT for factor in scaled], axis=1)
+        lengths = np.sqrt(grams.diagonal(0, 2, 3))
+        lengths = (lengths + (lengths == 0))[..., None]
+        self._units = [factor / lengths[:, mode] for mode, factor in enumerate(scaled)]
+        self._cosines = grams / (lengths * lengths.mT)
         # In these units every mode's own block has ones on its diagonal, whatever the data's units.
-        reach = [product(without(lengths, mode)) for mode in range(len(blocks))]
-        self._scales = [r[..., None] for r in reach]
+        others = _others(len(blocks))[0]
+        reach, own = lengths[:, others].prod(axis=2), self._cosines[:, others].prod(axis=2)
+        self._scales = [reach[:, mode] for mode in range(len(blocks))]
         if operand.weighted:
             self._scales = [scale * root for scale, root in zip(self._scales, self._roots)]
         self._tangents = [
@@ -72,33 +89,34 @@ class NewtonSystem:
                 factors[m],
                 scaled[m],
                 dependencies.get(m),
-                reach[m],
-                product(without(self._cosines, m)),
+                reach[:, m, :, 0],
+                own[:, m],
                 damping,
             )
             for m, block in enumerate(blocks)
         ]
         self._direct = len(blocks) * blocks[0].rank ** 2 <= MOST_DIRECT_UNKNOWNS
         self._exact = self._direct and not operand.weighted
+        self._rounds = CG_STEPS_WITH_WEIGHTS if self._direct else CG_STEPS
+        if not self._direct and not operand.weighted and damping.min() < 1e-6:
+            self._rounds = CG_STEPS_IN_SWAMPS
         if self._direct:
             self._couple()
 
     def _couple(self) -> None:
         """Set up the equations for W_n = factor_n step_nᵀ, with the first mode's eliminated."""
-        modes = len(self._units)
-        starts, rank, _ = self._cosines[0].shape
+        starts, modes, rank, _ = self._cosines.shape
         size = rank**2
-        self._links = np.zeros((starts, modes, modes, size))
-        for n in range(modes):
-            for m in range(n):
-                link = product(without(self._cosines, n, m)).reshape(starts, size)
-                self._links[:, n, m] = self._links[:, m, n] = link
+        _, thirds, apart = _others(modes)
+        self._links = self._cosines.reshape(starts, modes, size)[:, thirds].prod(axis=3) * apart
         responses = np.empty((starts, modes, size, 1, size))
         for n, tangent in enumerate(self._tangents):
-            responses[:, n, :, 0] = tangent.response(self._units[n], self._cosines[n])
-        system = (responses * self._links[:, :, None]).reshape(starts, modes * size, -1)
-        self._from_rest, self._from_first = system[:, :size, size:], system[:, size:, :size]
-        reduced = system[:, size:, size:] - self._from_first @ self._from_rest
+            responses[:, n, :, 0] = tangent.response(self._units[n], self._cosines[:, n])
+        links = self._links[:, :, None]
+        self._from_rest = (responses[:, 0] * links[:, 0, :, 1:]).reshape(starts, size, -1)
+        self._from_first = (responses[:, 1:] * links[:, 1:, :, :1]).reshape(starts, -1, size)
+        reduced = (responses[:, 1:] * links[:, 1:, :, 1:]).reshape(starts, (modes - 1) * size, -1)
+        reduced -= self._from_first @ self._from_rest
         reduced.reshape(starts, -1)[:, :: (modes - 1) * size + 1] += 1
         self._reduced = reduced if self._exact else np.linalg.inv(reduced)
 
@@ -107,7 +125,7 @@ class NewtonSystem:
         slopes = [slope / scale for slope, scale in zip(slopes, self._scales)]
         steps = [tangent.solve(slope) for tangent, slope in zip(self._tangents, slopes)]
         if self._direct:
-            starts, rank, _ = self._cosines[0].shape
+            starts, _, rank, _ = self._cosines.shape
             alone = [(u @ step.mT).reshape(starts, -1, 1) for u, step in zip(self._units, steps)]
             target = np.concatenate(alone[1:], axis=1) - self._from_first @ alone[0]
             rest = np.linalg.solve(self._reduced, target) if self._exact else self._reduced @ target
@@ -134,7 +152,7 @@ class NewtonSystem:
             return direction
         steps = [np.zeros_like(slope) for slope in slopes]
         left = first = inner(slopes, direction)
-        for _ in range(CG_STEPS):
+        for _ in range(self._rounds):
             image = self._apply(direction)
             bend = inner(direction, image)
             going = (left > CG_REDUCTION * first) & (bend > 0)
@@ -157,4 +175,4 @@ class NewtonSystem:
 
 def inner(first: Sequence[Array], second: Sequence[Array]) -> Array:
     """Each start's inner product over all factors, shaped to multiply a factor."""
-    return np.sum([np.vecdot(a, b) for a, b in zip(first, second)], axis=(0, 2))[:, None, None]
+    return reduce(add, map(np.vecdot, first, second)).sum(axis=1)[:, None, None]

@@ -96,8 +96,22 @@ class Multilinear(Problem):
         turned = [system.dependency_after(mode, steps[mode]) for mode in dependencies]
         if any(block.constraints for block in self.blocks):
             # The step cannot see what releasing a constraint would gain.
-            return (*moved, *turned), np.full(len(damping), np.inf)
+            return (*self._balanced(moved), *turned), np.full(len(damping), np.inf)
         return (*moved, *turned), 2 * abs(inner(slopes, steps))[:, 0, 0]
+
+    def _balanced(self, factors: list[Array]) -> list[Array]:
+        """The same model, with each component equally long in the modes that leave its scale open.
+
+        Steps that constraints undo could otherwise shift scale between modes until it overflows.
+        """
+        open_ = np.array([~block.pinned & (block.pattern is None) for block in self.blocks])[
+            :, None
+        ]
+        lengths = np.array([norms(factor) for factor in factors])
+        open_ = open_ & (lengths > 0)
+        logs = np.log(np.where(open_, lengths, 1.0))
+        shifts = open_ * (logs.sum(axis=0) / np.maximum(open_.sum(axis=0), 1) - logs)
+        return [factor * np.exp(shift)[..., None] for factor, shift in zip(factors, shifts)]
 
     def _slope(self, factors: Sequence[Array], mode: int, dependency: Array | None) -> Array:
         """Minus half the gradient of the loss in one mode's loadings."""
@@ -124,5 +138,5 @@ def evaluate(
     rounding = ROUNDING * magnitude
     if (loss < GRAM_LOSS_SHARE * magnitude).any():
         loss = operand.residual(factors)
-        rounding = ROUNDING * np.sqrt(loss * magnitude)
+        rounding = ROUNDING * np.sqrt(loss) * np.sqrt(magnitude)
     return Point((*factors, *extras), loss, rounding, np.sqrt(squares / total))

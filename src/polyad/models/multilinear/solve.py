@@ -1,13 +1,15 @@
 """From plain arrays to the best factors: compress, start, search and polish."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from math import prod
 
 import numpy as np
 
 from polyad.constraints import Block
-from polyad.engine import Algorithm, Monitor, Search, StandIn, State, search
+from polyad.engine import Algorithm, Monitor, Search, StandIn, State, StopReason, search
 from polyad.linalg import Array
+from polyad.models.multilinear.health import spanned_rank
 from polyad.models.multilinear.newton import MOST_DIRECT_UNKNOWNS
 from polyad.models.multilinear.problem import Multilinear
 from polyad.models.multilinear.starts import given_start, informed_starts, random_starts
@@ -27,6 +29,32 @@ def solve(
     monitor: Monitor | None = None,
 ) -> Search:
     """The best of several starts, or the end of the way from the given loadings."""
+    found = _search(operand, blocks, algorithm, options, init, monitor)
+    interchangeable = all(block.interchangeable for block in blocks)
+    if found.stop_reason != StopReason.EXACT or not interchangeable or not isinstance(init, str):
+        return found
+    # Data of a lower rank have endless exact solutions, mostly of meaningless components.
+    rank, needed = blocks[0].rank, spanned_rank([factor[0] for factor in found.state])
+    if needed == rank or needed == max(operand.shape):
+        return found
+    fewer = [Block(block.axis, needed, block.constraints) for block in blocks]
+    lean = _search(operand, fewer, algorithm, options, init, monitor)
+    if lean.stop_reason == StopReason.INTERRUPTED:
+        return replace(found, stop_reason=StopReason.INTERRUPTED)
+    if lean.stop_reason != StopReason.EXACT:
+        return found
+    padded = tuple(np.pad(factor, [(0, 0), (0, rank - needed), (0, 0)]) for factor in lean.state)
+    return replace(lean, state=padded, growth=np.ones(rank))
+
+
+def _search(
+    operand: Dense | Weighted,
+    blocks: Sequence[Block],
+    algorithm: Algorithm,
+    options: Options,
+    init: str | Mapping[int, Array],
+    monitor: Monitor | None,
+) -> Search:
     problem, rng = Multilinear(operand, blocks), np.random.default_rng(options.seed)
     if not isinstance(init, str):
         return search(

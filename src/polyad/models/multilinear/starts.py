@@ -6,13 +6,16 @@ import numpy as np
 
 from polyad.constraints import Axis, Block
 from polyad.constraints.block import generic
-from polyad.engine import Algorithm, Als, Auto, Problem, Rule, State, iterate
+from polyad.engine import Algorithm, Als, Auto, Point, Problem, Rule, State, iterate
+from polyad.engine.problem import take
 from polyad.linalg import TINY, Array, norms, product, solve_rows, unit_rows
 from polyad.models.multilinear.arrange import arrange
+from polyad.models.multilinear.pencil import pencil_factors
 from polyad.models.multilinear.problem import Multilinear
-from polyad.models.multilinear.swatld import Swatld
+from polyad.models.multilinear.atld import Atld, Swatld, separating_modes
 from polyad.operands import Compressed
 
+ATLD_RULE = Rule(tol=1e-2, max_iter=3)
 SWATLD_RULE = Rule(tol=1e-4, max_iter=20)
 FREE_RULE = Rule(tol=1e-4, max_iter=12)
 SAME_COMPONENT = 0.98
@@ -23,17 +26,17 @@ def informed_starts(
 ) -> State:
     """The default starts: free solutions, arranged to suit the model.
 
-    SWATLD finds them. It knows nothing of H, constraints or weights, so with any of those, or if
-    ``varied``, half come from random values instead.
+    Direct methods find them. Those know nothing of H, constraints or weights, so with any of
+    these (``varied``), half come from random values instead.
     """
     core, rank = rough.expanding([]), blocks[0].rank
     plain = all(block.free for block in blocks)
-    swatld = Swatld(core, rank, [block.width for block in blocks])
-    informed = 0 if not swatld.applies else starts if plain and not varied else (starts + 1) // 2
+    separating = separating_modes(core.shape, [block.width for block in blocks], rank)
+    informed = 0 if len(separating) < 2 else starts if plain and not varied else (starts + 1) // 2
     if plain and informed == starts:
-        return _from_swatld(swatld, starts, rng)
+        return _direct(core, separating, rank, starts, rng)
     free = Multilinear(core, [Block(Axis.plain(size), rank) for size in core.shape])
-    batches = [_from_swatld(swatld, informed, rng)] if informed else []
+    batches = [_direct(core, separating, rank, informed, rng)] if informed else []
     if informed < starts:
         batches.append(free.anneal(_draw(core.shape, starts - informed, rank, rng)))
     found = tuple(np.concatenate(parts) for parts in zip(*batches))
@@ -41,7 +44,7 @@ def informed_starts(
         return found
     if any(block.pattern is not None for block in blocks):
         # Which components depend on which shows only near the free optimum.
-        found = _settled(free, Auto(), found, FREE_RULE)
+        found = _settled(free, Auto(), found, FREE_RULE).state
     factors = [core.lift(f, m) if blocks[m].constraints else f for m, f in enumerate(found)]
     # A few starts owe nothing to the free solution, which can be far from every feasible one.
     blind = slice(starts - starts // 5, starts)
@@ -80,21 +83,33 @@ def given_start(
     return with_dependencies(factors, blocks)
 
 
-def _settled(problem: Problem, algorithm: Algorithm, state: State, rule: Rule) -> State:
+def _settled(problem: Problem, algorithm: Algorithm, state: State, rule: Rule) -> Point:
     found = iterate(problem, algorithm, state, rule)
     if found.interrupted:
         raise KeyboardInterrupt  # There is no solution yet to hand back.
-    return found.point.state
+    return found.point
 
 
 def _draw(shape: Sequence[int], starts: int, rank: int, rng: np.random.Generator) -> State:
     return tuple(rng.standard_normal((starts, rank, size)) for size in shape)
 
 
-def _from_swatld(swatld: Swatld, starts: int, rng: np.random.Generator) -> State:
-    shape, rank = swatld.operand.shape, swatld.rank
-    found = _settled(swatld, Als(accelerate=False), _draw(shape, starts, rank, rng), SWATLD_RULE)
-    # SWATLD can find one component twice, and least squares would blow such a pair up.
+def _direct(
+    core: Compressed, separating: Sequence[int], rank: int, starts: int, rng: np.random.Generator
+) -> State:
+    """Eigenvalue solutions, refined by ATLD and, if they then still differ, by SWATLD."""
+    shape, plain = core.shape, Als(accelerate=False)
+    first, second = sorted(separating, key=lambda mode: -shape[mode])[:2]
+    drawn = pencil_factors(core.core.values / core.total**0.5, (first, second), rank, starts, rng)
+    point = _settled(Atld(core, separating), plain, tuple(drawn), ATLD_RULE)
+    found = point.state
+    if np.median(point.loss) > 1.02 * point.loss.min() + 1e-14 * core.total:
+        # The data are not cleanly of this rank. SWATLD is slower, but bears that better.
+        half = np.arange(0, starts, 2)
+        refined = _settled(Swatld(core, separating), plain, take(found, half), SWATLD_RULE)
+        for factor, better in zip(found, refined.state):
+            factor[half] = better
+    # These methods can find one component twice, and least squares would blow such a pair up.
     units = [unit_rows(factor) for factor in found]
     alike = abs(product([unit @ unit.mT for unit in units])) > SAME_COMPONENT
     repeated = np.tril(alike, -1).any(axis=2, keepdims=True)

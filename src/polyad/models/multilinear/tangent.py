@@ -91,11 +91,11 @@ class Tangent:
         """The matrix of S ↦ unit · solve(S · unit)ᵀ, on flattened R × R matrices."""
         starts, rank, levels = unit.shape
         if self._inverse.ndim == 3:
-            response = cosines[:, :, None, None, :] * self._inverse[:, None, :, :, None]
+            response = cosines.reshape(starts, -1, 1) @ self._inverse.reshape(starts, 1, -1)
         else:
             pairs = (unit[:, :, None] * unit[:, None]).reshape(starts, -1, levels)
             response = pairs @ self._inverse.reshape(starts, levels, -1)
-            response = response.reshape(starts, *[rank] * 4).transpose(0, 1, 3, 4, 2)
+        response = response.reshape(starts, *[rank] * 4).transpose(0, 1, 3, 4, 2)
         response = response.reshape(starts, rank**2, rank**2)
         if self._extra is None:
             return response

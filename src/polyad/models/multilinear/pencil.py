@@ -1,0 +1,42 @@
+"""Loadings read directly off two mixtures of the array's slabs, as an eigenvalue problem."""
+
+import numpy as np
+
+from polyad.linalg import Array, solve_rows, unit_rows
+
+
+def pencil_factors(
+    core: Array, modes: tuple[int, int], rank: int, starts: int, rng: np.random.Generator
+) -> list[Array]:
+    """Factors from a random pair of mixtures for each start: exact if the core is of this rank.
+
+    ``modes`` are the two that run along a slab. Each needs at least ``rank`` levels.
+    """
+    slabs = np.moveaxis(core, modes, (0, 1))
+    rows, columns, *rest = slabs.shape
+    slabs = slabs.reshape(rows, columns, -1)
+    down = _leading(slabs.reshape(rows, -1), rank)
+    across = _leading(slabs.swapaxes(0, 1).reshape(columns, -1), rank)
+    small = down @ slabs.transpose(2, 0, 1) @ across.T
+    mixtures = rng.standard_normal((2, starts, len(small))) @ small.reshape(len(small), -1)
+    first, second = mixtures.reshape(2, starts, rank, rank)
+    # first = A D Bᵀ and second = A E Bᵀ, so the eigenvectors of second · first⁻¹ are A.
+    values, vectors = np.linalg.eig(solve_rows(first @ first.mT, first @ second.mT).mT)
+    # A complex pair spans the right plane, with its real and imaginary parts.
+    found = np.where(values.imag[:, None] < 0, vectors.imag, vectors.real).mT
+    terms = solve_rows(found @ found.mT, found) @ down @ slabs.reshape(rows, -1)
+    # Each term is now close to an outer product over the remaining modes.
+    factors = [found @ down]
+    for size in (columns, *rest[:-1]):
+        terms = terms.reshape(starts, rank, size, -1)
+        longest = np.vecdot(terms, terms).argmax(axis=2)[..., None, None]
+        direction = unit_rows(np.vecdot(terms, np.take_along_axis(terms, longest, axis=2)))
+        factors.append(direction)
+        terms = (direction[:, :, None] @ terms)[:, :, 0]
+    factors.append(terms)
+    order = [*modes, *(mode for mode in range(core.ndim) if mode not in modes)]
+    return [factors[order.index(mode)] for mode in range(core.ndim)]
+
+
+def _leading(matrix: Array, rank: int) -> Array:
+    return np.linalg.eigh(matrix @ matrix.T)[1].T[: -rank - 1 : -1]
