@@ -99,3 +99,12 @@ def linked_sets(links: Array) -> list[Array]:
     for row in links[links.sum(axis=1) > 1]:
         label[np.isin(label, label[row])] = label[row].min()
     return [np.flatnonzero(label == value) for value in sorted(set(label.tolist()))]
+
+
+def averaging(links: Array) -> Array:
+    """The matrix that averages over each of the ``linked_sets``."""
+    mean = np.eye(links.shape[1])
+    if len(links):
+        for members in linked_sets(links):
+            mean[members[:, None], members] = 1 / len(members)
+    return mean

@@ -1,13 +1,14 @@
 """The least-squares update of one mode: its dependency matrix and constraints, solved together."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
 from polyad.constraints.base import Axis, Constraint, Rows, Solver
 from polyad.constraints.parts import Part, plan_parts
 from polyad.errors import InputError
-from polyad.linalg import TINY, Array, congruent, identity, solve_rows, times_rows
+from polyad.linalg import TINY, Array, averaging, congruent, identity, solve_rows, times_rows
 
 
 class Block:
@@ -45,6 +46,11 @@ class Block:
             self._require_feasible()
             self._matrix, self._parts = plan_parts(axis, rank, constraints, self.rows, pattern)
 
+    @cached_property
+    def sharing(self) -> Array:
+        """The matrix that averages over each set of components with profiles in common."""
+        return identity(self.rank) if self.pattern is None else averaging(self.pattern != 0)
+
     @property
     def interchangeable(self) -> bool:
         """Whether all components are treated alike, and any of them may be zero."""
@@ -71,9 +77,14 @@ class Block:
             raise InputError(f"the constraints on mode {self.axis.name!r} contradict {partner}")
 
     def update(
-        self, gram: Array, target: Array, current: Array, dependency: Array | None = None
+        self,
+        gram: Array,
+        target: Array,
+        current: Array,
+        dependency: Array | None = None,
+        hold: bool = False,
     ) -> tuple[Array, Array | None]:
-        """The loadings, and the estimated H, after one round of exact updates."""
+        """The loadings after one round of exact updates, and the estimated H unless on ``hold``."""
         if self.free:
             return solve_rows(gram, target), None
         matrix = self._matrix if dependency is None else dependency
@@ -81,7 +92,7 @@ class Block:
             return self._solve(gram, target, current, None), None
         start = current if self.linear else profiles_of(current, matrix)
         profiles = self._solve(congruent(matrix, gram), matrix @ target, start, dependency)
-        if dependency is not None:
+        if dependency is not None and not hold:
             matrix = dependency = self._estimate(gram, target, profiles, dependency)
         loadings = matrix.mT @ profiles
         if len(self.rows):
@@ -151,10 +162,12 @@ class Block:
             effect, slack = np.vstack([effect, np.eye(len(entries))]), np.r_[slack, -entries]
         return Rows(effect, slack[None], equalities)
 
-    def project(self, factor: Array, dependency: Array | None = None) -> tuple[Array, Array | None]:
+    def project(
+        self, factor: Array, dependency: Array | None = None, hold: bool = False
+    ) -> tuple[Array, Array | None]:
         """Feasible loadings near the given ones."""
         gram = np.broadcast_to(identity(self.rank), (len(factor), self.rank, self.rank))
-        return self.update(gram, factor, factor, dependency)
+        return self.update(gram, factor, factor, dependency, hold)
 
     def held_rows(self, factor: Array) -> Array:
         """Which linear conditions hold with equality, as (start, level, row)."""

@@ -98,11 +98,13 @@ def iterate(
     """Minimise from every start. Ctrl-C returns what has been reached."""
     run = _Run(problem, algorithm, problem.sweep(state), rule, near)
     try:
-        while len(run.running):
-            if monitor is not None:
-                explained = 1 - run.point.loss.min() / problem.total
-                monitor(run.steps, len(run.running), float(explained))
-            run.advance()
+        # A proposal may overflow. Its loss is then no number, and it is refused like any bad one.
+        with np.errstate(all="ignore"):
+            while len(run.running):
+                if monitor is not None:
+                    explained = 1 - run.point.loss.min() / problem.total
+                    monitor(run.steps, len(run.running), float(explained))
+                run.advance()
     except KeyboardInterrupt:
         run.abandon()
     return run.finish()
@@ -157,7 +159,10 @@ class _Run:
         if proposal is None:
             self.calm[:] = self.stepper.patience
             return
-        trial = self.problem.sweep(proposal)
+        try:
+            trial = self.problem.sweep(proposal)
+        except np.linalg.LinAlgError:
+            trial = self.problem.sweep(point.state)
         gain = point.loss - trial.loss
         accepted = gain >= 0 if self.problem.monotone else np.isfinite(gain)
         self.stepper.learn(trial, accepted)

@@ -137,7 +137,7 @@ class _Final:
             self._lifted(starts),
             rule,
             near=True,
-            monitor=self.monitor,
+            monitor=None if self.interrupted else self.monitor,
         )
         self.interrupted |= ended.interrupted
         for place, start in enumerate(starts):

@@ -92,7 +92,14 @@ class Damped(Stepper):
         self._damping = np.full(len(point.loss), damping)
 
     def propose(self, point: Point, negligible: Array) -> State | None:
-        state, gain = self._problem.newton_step(point.state, self._damping)
+        try:
+            state, gain = self._problem.newton_step(point.state, self._damping)
+        except np.linalg.LinAlgError:
+            # Components so nearly equal that this little damping is lost in rounding.
+            self._damping = np.minimum(100 * self._damping, self.most)
+            return (
+                self.propose(point, negligible) if self._damping.min() < self.most else point.state
+            )
         return None if (gain <= negligible).all() else state
 
     def learn(self, trial: Point, accepted: Array) -> None:

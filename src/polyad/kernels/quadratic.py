@@ -5,10 +5,15 @@ identity, the answer is the feasible point nearest to the free solution. Non-neg
 is the case where each inequality bounds one unknown.
 """
 
+from typing import Any
+
 import numpy as np
 
 from polyad.kernels.compiler import entry, inner
 from polyad.linalg import RIDGE, Array, per_level
+
+# Numba compiles a function once more for each integer literal that is passed to it.
+_variable: Any = np.int64
 
 
 def solve_constrained(
@@ -22,17 +27,24 @@ def solve_constrained(
     """
     arrays = [np.require(a, float, ["C", "W"]) for a in (per_level(gram), target, rows, bounds)]
     solution = np.empty(target.shape)
-    return solution, _solve_all(*arrays, equalities, solution)
+    summed = np.zeros(target.shape[1])
+    if equalities:
+        involved = rows[0, :equalities] != 0
+        summed[involved[involved.sum(axis=1) > 1].any(axis=0)] = 1.0
+    return solution, _solve_all(*arrays, equalities, summed, solution)
 
 
 @inner
-def _cholesky(gram: Array, lower: Array) -> None:
+def _cholesky(gram: Array, summed: Array, lower: Array) -> None:
+    """Unknowns that an equality sums share their units, so they share one ridge too."""
     size = len(gram)
-    largest = 0.0
+    largest, shared = 0.0, 0.0
     for i in range(size):
         largest = max(largest, gram[i, i])
+        shared = max(shared, gram[i, i] * summed[i])
     for i in range(size):
-        ridge = RIDGE * (gram[i, i] if gram[i, i] > 0 else largest if largest > 0 else 1.0)
+        own = max(gram[i, i], shared * summed[i])
+        ridge = RIDGE * (own if own > 0 else largest if largest > 0 else 1.0)
         for j in range(i + 1):
             rest = gram[i, j]
             for k in range(j):
@@ -104,9 +116,9 @@ def _nearest(
     scale = 0.0
     for k in range(size):
         scale = max(scale, abs(point[0, k]))
-    count, feasible = np.int64(0), True  # A literal would compile a second `_orthogonalise`.
+    count, feasible = _variable(0), True
     for turn in range(equalities + 10 * (rows + size)):
-        entering, gap = np.int64(-1), 0.0
+        entering, gap = _variable(-1), 0.0
         for row in range(turn if turn < equalities else equalities, rows):
             short = limits[row]
             for k in range(size):
@@ -157,7 +169,13 @@ def _nearest(
 
 @entry
 def _solve_all(
-    gram: Array, target: Array, rows: Array, bounds: Array, equalities: int, solution: Array
+    gram: Array,
+    target: Array,
+    rows: Array,
+    bounds: Array,
+    equalities: int,
+    summed: Array,
+    solution: Array,
 ) -> bool:
     starts, size, levels = target.shape
     count = rows.shape[1]
@@ -175,7 +193,7 @@ def _solve_all(
                     single[row] = k if single[row] == -1 else -2
         for level in range(levels):
             if level < gram.shape[1]:
-                _cholesky(gram[start, level], lower)
+                _cholesky(gram[start, level], summed, lower)
                 for row in range(count):
                     for k in range(size):
                         normals[row, k] = rows[own, row, k]
@@ -187,7 +205,7 @@ def _solve_all(
                 limits[row] = bound[row] / lengths[row]
             for k in range(size):
                 point[0, k] = target[start, k, level]
-            _whiten(lower, point, np.int64(0))
+            _whiten(lower, point, _variable(0))
             held = _nearest(point, normals, limits, equalities, active, basis, triangle, duals)
             feasible = feasible and held >= 0
             for i in range(size - 1, -1, -1):

@@ -114,6 +114,6 @@ def _listed(given: Any) -> tuple[Constraint, ...]:
 
 def require_usable_scale(total: float) -> None:
     """Raise unless the sum of squares leaves float64 room to work in."""
-    if not 1e-200 < total < 1e200:
+    if not 1e-120 < total < 1e120:
         cause = "are all zero, or too small" if total < 1 else "are too large"
         raise InputError(f"the observed values {cause} to fit: their sum of squares is {total:g}")

@@ -21,6 +21,7 @@ from polyad.models.dependencies import Pattern, dependency_pattern, require_sane
 from polyad.models.fit import Record
 from polyad.models.multilinear.conventions import standardise
 from polyad.models.multilinear.health import degenerate_pairs, redundant_components
+from polyad.models.multilinear.problem import split_state
 from polyad.models.multilinear.solve import solve, working_bytes
 from polyad.models.options import Options
 from polyad.models.paralind_fit import ParalindFit
@@ -86,11 +87,13 @@ class _Multilinear(Model[ParalindFit]):
     def _result(
         self, cells: Cells, blocks: Sequence[Block], sample: int, record: Record, found: Search
     ) -> ParalindFit:
-        arrays = [array[0] for array in found.state]
-        estimated = [mode for mode, block in enumerate(blocks) if block.estimated]
-        solution = standardise(
-            arrays[: len(blocks)], dict(zip(estimated, arrays[len(blocks) :])), blocks, sample
-        )
+        factors, estimated = split_state(found.state, blocks)
+        for mode, block in enumerate(blocks):
+            if block.rows.equalities and block.linear:
+                # Nearly singular normal equations meet equalities only to their own rounding.
+                factors[mode] = block.project(factors[mode], estimated.get(mode), hold=True)[0]
+        matrices = {mode: matrix[0] for mode, matrix in estimated.items()}
+        solution = standardise([factor[0] for factor in factors], matrices, blocks, sample)
         free = [mode for mode, block in enumerate(blocks) if block.pattern is None]
         redundant = redundant_components(solution.loadings, free, record.loss / record.total)
         pairs = []

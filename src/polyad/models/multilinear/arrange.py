@@ -7,8 +7,8 @@ from itertools import combinations
 import numpy as np
 
 from polyad.constraints import Block
-from polyad.constraints.block import generic
-from polyad.linalg import TINY, Array, identity, linked_sets, norms, unit_rows
+from polyad.linalg import TINY, Array, identity, norms, product, unit_rows, without
+from polyad.models.multilinear.ties import circuits, obeying_scale, ties
 
 LARGEST_ORDERED_RANK = 62  # A set of components is held in the bits of one integer.
 
@@ -29,64 +29,99 @@ def arrange(
     rigidity = [4 * b.pinned + 2 * (b.pattern is not None) + b.signed for b in blocks]
     carriers = len(blocks) - 1 - np.argmin(rigidity[::-1], axis=0)
     rest = np.take_along_axis(sizes, order, axis=1) / np.prod(scales, axis=0)
+    if np.min(rigidity, axis=0).any():
+        shares = _share_out(rest, blocks)
+        scales, rest = list(scales * shares), rest / shares.prod(axis=0)
     for mode, block in enumerate(blocks):
         carried = np.where(block.signed, abs(rest), rest)
         scales[mode] = scales[mode] * np.where(carriers == mode, carried, 1.0)
     return [unit * scale[..., None] for unit, scale in zip(units, scales)]
 
 
-def _ties(block: Block) -> list[tuple[Array, Array]]:
-    """The sets of components that H makes dependent, each with the projector on its relations."""
-    if block.pattern is None or np.isnan(block.pattern).all():
-        return []
-    matrix = generic(block.pattern)
-    relations = identity(block.rank) - np.linalg.pinv(matrix) @ matrix
-    sets = linked_sets(abs(relations) > 1e-9)
-    return [(tied, relations[tied[:, None], tied]) for tied in sets if len(tied) > 1]
-
-
-def _circuits(block: Block) -> list[Array]:
-    """Smallest sets of dependent components: each one with those of a basis that it is made of."""
-    if block.pattern is None or np.isnan(block.pattern).all():
-        return []
-    matrix = generic(block.pattern)
-    basis: list[int] = []
-    circuits = []
-    for column in np.argsort((matrix != 0).sum(axis=0), kind="stable"):
-        if np.linalg.matrix_rank(matrix[:, [*basis, column]]) > len(basis):
-            basis.append(column)
-        else:
-            shares = abs(np.linalg.lstsq(matrix[:, basis], matrix[:, column])[0])
-            circuits.append(np.r_[np.array(basis)[shares > 1e-9 * shares.max()], column])
-    return circuits
+def _share_out(rest: Array, blocks: Sequence[Block]) -> Array:
+    """(mode, start, component) multipliers that keep every H, with a product near ``rest``."""
+    owners, sets = [], []
+    for mode, block in enumerate(blocks):
+        tied = np.eye(block.rank, dtype=bool)
+        for members, _ in ties(block):
+            tied[members[:, None], members] = True
+        loose = [row for row in np.unique(tied, axis=0) if not block.pinned[row].any()]
+        owners += [mode] * len(loose)
+        sets += loose
+    members = np.array(sets, dtype=float).reshape(len(sets), rest.shape[1])
+    logs = np.log(abs(rest) + TINY) @ np.linalg.pinv(members)
+    flips, wrong = np.zeros(logs.shape), rest < 0
+    # Signs are a linear system modulo two, solved by elimination.
+    rows = [
+        (own > 0, np.arange(len(sets)) == place)
+        for place, own in enumerate(members)
+        if not blocks[owners[place]].signed[own > 0].any()
+    ]
+    while rows:
+        (own, recipe), *rows = rows
+        if own.any():
+            pivot = own.argmax()
+            rows = [(a ^ own, b ^ recipe) if a[pivot] else (a, b) for a, b in rows]
+            flips += wrong[:, [pivot]] & recipe
+            wrong = wrong ^ (wrong[:, [pivot]] & own)
+    by_mode = np.arange(len(blocks))[:, None, None] == np.array(owners)
+    return np.exp((by_mode * logs) @ members) * (-1.0) ** ((by_mode * flips) @ members)
 
 
 def _best_order(units: Sequence[Array], blocks: Sequence[Block], rng: np.random.Generator) -> Array:
     """For each start, the order of components that best obeys the blocks."""
     starts, rank, _ = units[0].shape
-    circuits = [(unit @ unit.mT, c) for unit, block in zip(units, blocks) for c in _circuits(block)]
+    dependent = [
+        (*_oriented_cosines(units, blocks, mode), *circuit)
+        for mode, block in enumerate(blocks)
+        for circuit in circuits(block)
+    ]
     picky = [(u, b) for u, b in zip(units, blocks) if _tells_apart(b)]
-    if not (circuits or picky) or not 1 < rank <= LARGEST_ORDERED_RANK:
+    if not (dependent or picky) or not 1 < rank <= LARGEST_ORDERED_RANK:
         return np.tile(np.arange(rank), (starts, 1))
     misfit = sum((_misfits(u, b) for u, b in picky), np.zeros((starts, rank, rank)))
     misfit = np.log(np.maximum(misfit, 0) + 1e-4)
 
     def cost(start: int, orders: Array) -> Array:
         total = misfit[start, orders, np.arange(rank)].sum(axis=-1)
-        for cosines, circuit in circuits:
-            total += _independence(cosines[start], orders[..., circuit])
+        for cosines, signed, members, signs in dependent:
+            total += _unlike(cosines[start], orders[..., members], signs if signed else None)
         return total
 
     return np.array([_exchange_pairs(partial(cost, start), rank, rng) for start in range(starts)])
 
 
-def _independence(cosines: Array, sets: Array) -> Array:
-    """For sets of components, a score that is low when they obey exactly one linear relation."""
+def _oriented_cosines(
+    units: Sequence[Array], blocks: Sequence[Block], mode: int
+) -> tuple[Array, bool]:
+    """The cosines within a mode, and whether constraints settle the signs that they were given."""
+    others = without(range(len(blocks)), mode)
+    unit, signed = units[mode], bool(blocks[mode].signed.any())
+    if signed:
+        unit = unit * _lean(unit)[..., None]
+    elif signed := all(blocks[other].signed.any() for other in others):
+        unit = unit * product([_lean(units[other]) for other in others])[..., None]
+    return unit @ unit.mT, signed
+
+
+def _lean(unit: Array) -> Array:
+    """The sign that makes each component mainly positive."""
+    return np.where(np.vecdot(unit, abs(unit)) < 0, -1.0, 1.0)
+
+
+def _unlike(cosines: Array, sets: Array, signs: Array | None) -> Array:
+    """For sets of components, a score that is low if they obey one relation, with these signs."""
     flat = sets.reshape(-1, sets.shape[-1])
     _, first, place = np.unique((1 << flat).sum(axis=1), return_index=True, return_inverse=True)
-    values = np.linalg.eigvalsh(cosines[flat[first, :, None], flat[first, None]])
+    values, vectors = np.linalg.eigh(cosines[flat[first, :, None], flat[first, None]])
     values = np.maximum(values, 0) + 1e-8
-    return np.log(values[:, 0] / values[:, 1])[place].reshape(sets.shape[:-1])
+    score = np.log(values[:, 0] / values[:, 1])[place]
+    if signs is not None:
+        relations = np.zeros((len(first), len(cosines)))
+        np.put_along_axis(relations, flat[first], vectors[..., 0], axis=1)
+        own = relations[place[:, None], flat]
+        score += 4 * (1 - abs(own @ signs) / abs(own).sum(axis=1))
+    return score.reshape(sets.shape[:-1])
 
 
 def _exchange_pairs(cost: Callable[[Array], Array], rank: int, rng: np.random.Generator) -> Array:
@@ -127,14 +162,13 @@ def _misfits(unit: Array, block: Block) -> Array:
 
 def _preferred_scale(unit: Array, block: Block) -> Array:
     """The multiplier of each unit column that brings it nearest to obeying the block."""
-    scale = np.where(np.vecdot(unit, abs(unit)) < 0, -1.0, 1.0)
+    scale = _lean(unit)
     if block.constraints and block.signed.any() and not block.linear and block.pattern is None:
         # A peak may sit below zero, and a rising column may be negative: try both signs.
         both = [norms(block.project(sign * unit)[0]) for sign in (1, -1)]
         scale = np.where(abs(both[0] - both[1]) > 1e-9, np.sign(both[0] - both[1]), scale)
-    for tied, relations in _ties(block):
-        own = unit[:, tied]
-        found = np.linalg.eigh((own @ own.mT) * relations)[1][..., 0]
+    for tied, relations in ties(block):
+        found = obeying_scale(unit[:, tied], relations)[0]
         found *= np.where(np.vecdot(found, scale[:, tied]) < 0, -1.0, 1.0)[:, None]
         scale[:, tied] = np.copysign(np.maximum(abs(found), 1e-2), found)
     if block.pinned.any():

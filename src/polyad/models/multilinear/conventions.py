@@ -8,7 +8,8 @@ import numpy as np
 
 from polyad.constraints import Block
 from polyad.constraints.block import profiles_of
-from polyad.linalg import TINY, Array, linked_sets, norms, product
+from polyad.linalg import TINY, Array, averaging, norms, product
+from polyad.models.multilinear.roles import natural_roles
 
 MOST_ORDERS_TRIED = 20_000
 
@@ -27,6 +28,7 @@ def standardise(
     loadings: Sequence[Array], estimated: dict[int, Array], blocks: Sequence[Block], sample: int
 ) -> Solution:
     """Scale, sign and sort the components as far as H and the constraints leave that open."""
+    loadings, before = natural_roles(loadings, blocks)
     scales = _scales(loadings, blocks, sample)
     loadings = [own * scale[:, None] for own, scale in zip(loadings, scales)]
     order = _order(loadings, blocks)
@@ -43,7 +45,7 @@ def standardise(
         if np.isnan(block.pattern).all():
             matrix = _on_own_basis(matrix, loadings[mode], block.nonneg_pattern)
         dependencies[mode] = np.where(np.isnan(block.pattern), matrix, block.pattern)
-    return Solution(loadings, dependencies, order)
+    return Solution(loadings, dependencies, before[order])
 
 
 def profiles(loadings: Array, dependency: Array) -> Array:
@@ -89,7 +91,7 @@ def _scales(loadings: Sequence[Array], blocks: Sequence[Block], sample: int) -> 
         for giver, taker in [*early, *((mode, sample) for mode in others)]:
             pair = blocks[giver], blocks[taker]
             held = pair[0].signed | pair[1].signed if signs else pair[0].pinned | pair[1].pinned
-            together = _together(np.vstack([_links(block, signs) for block in pair]))
+            together = averaging(np.vstack([_links(block, signs) for block in pair]))
             if signs:
                 amount = np.where(together @ (leans[giver] * np.sign(scales[giver])) < 0, -1.0, 1.0)
             else:
@@ -98,15 +100,6 @@ def _scales(loadings: Sequence[Array], blocks: Sequence[Block], sample: int) -> 
             scales[giver] = scales[giver] / np.where(amount == 0, 1.0, amount)
             scales[taker] = scales[taker] * amount
     return scales
-
-
-def _together(links: Array) -> Array:
-    """The matrix that averages over each set of linked components."""
-    mean = np.eye(links.shape[1])
-    if len(links):
-        for members in linked_sets(links):
-            mean[members[:, None], members] = 1 / len(members)
-    return mean
 
 
 def _rescaled(matrix: Array, block: Block, scale: Array) -> Array:

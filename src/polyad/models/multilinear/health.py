@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 
@@ -49,7 +50,7 @@ def spanned_rank(loadings: Sequence[Array]) -> int:
     grams = [own @ own.T for own in loadings]
     ranks = []
     for mode, own in enumerate(loadings):
-        reduced = np.linalg.qr(own.T, mode="r")
+        reduced: Any = np.linalg.qr(own.T, mode="r")
         energy = np.linalg.eigvalsh(reduced @ product(without(grams, mode)) @ reduced.T)
         ranks.append(int((energy > 1e-13 * energy[-1]).sum()))
     return max(*ranks, 1)

@@ -1,12 +1,13 @@
 """The PARALIND loss as a problem for the engine."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
-from polyad.constraints import Block
+from polyad.constraints import Block, Orthogonal
 from polyad.engine import Point, Problem, State
-from polyad.linalg import Array, identity, norms, product, times_rows, without
+from polyad.linalg import Array, averaging, identity, norms, product, times_rows, without
 from polyad.models.multilinear.newton import NewtonSystem, inner, newton_cost
 from polyad.operands import Operand
 
@@ -23,11 +24,11 @@ class Multilinear(Problem):
     def __init__(self, operand: Operand, blocks: Sequence[Block]) -> None:
         self.operand, self.blocks, self.total = operand, blocks, operand.total
         self.modes, self.rank = len(blocks), blocks[0].rank
-        self.estimated = [mode for mode, block in enumerate(blocks) if block.estimated]
+        self._constrained = any(block.constraints for block in blocks)
 
-    def split(self, state: State) -> tuple[list[Array], dict[int, Array]]:
-        """The factors, and the estimated H by mode."""
-        return list(state[: self.modes]), dict(zip(self.estimated, state[self.modes :]))
+    @cached_property
+    def _rng(self) -> np.random.Generator:
+        return np.random.default_rng(0)
 
     def sweep(self, state: State) -> Point:
         return evaluate(self.operand, *self._update_all(state, 0.0))
@@ -44,36 +45,42 @@ class Multilinear(Problem):
         return state
 
     def _update_all(self, state: State, penalty: float) -> tuple[list[Array], Array, Array, State]:
-        factors, dependencies = self.split(state)
+        factors, dependencies = split_state(state, self.blocks)
         for mode, block in enumerate(self.blocks):
             gram, target = self.operand.gram(factors, mode), self.operand.contract(factors, mode)
             if penalty:
                 gram = gram * (1 + penalty * identity(self.rank))
             factor, dependency = block.update(gram, target, factors[mode], dependencies.get(mode))
-            if block.constraints and self._can_revive(mode):
-                # A column of zeros would stay dead for good. With the old one in its place,
-                # the next mode can choose zero too, or do better.
-                alive = factor.any(axis=2, keepdims=True)
-                factor = (
-                    factor
-                    if alive.all()
-                    else np.where(alive, factor, self._spare(factors[mode], block))
-                )
+            if self._constrained:
+                factor = self._revived(factor, gram, block, dependency)
             factors[mode] = factor
             if dependency is not None:
                 dependencies[mode] = dependency
         return factors, gram, target, tuple(dependencies.values())
 
-    def _can_revive(self, mode: int) -> bool:
-        here = self.blocks[mode : mode + 2]
-        return len(here) == 2 and all(b.pattern is None and not b.rows.equalities for b in here)
+    def _revived(self, factor: Array, gram: Array, block: Block, dependency: Array | None) -> Array:
+        """The factor with fresh columns for components that a constraint has zeroed elsewhere.
 
-    @staticmethod
-    def _spare(old: Array, block: Block) -> Array:
-        return block.project(abs(old))[0]
+        That leaves the model as it is, and gives those components a chance to come back.
+        """
+        diagonal = gram.diagonal(0, -2, -1)
+        if (
+            diagonal.all()
+            or block.rows.equalities
+            or isinstance(next(iter(block.constraints), None), Orthogonal)
+        ):
+            return factor
+        alive = (diagonal if gram.ndim == 3 else diagonal.sum(axis=1)) @ block.sharing > 0
+        if alive.all():
+            return factor
+        drawn = self._rng.standard_normal(factor.shape)
+        fresh, _ = block.project(
+            np.where(block.signed[:, None], abs(drawn), drawn), dependency, hold=True
+        )
+        return np.where(alive[..., None], factor, fresh)
 
     def influence(self, state: State) -> State:
-        factors, dependencies = self.split(state)
+        factors, dependencies = split_state(state, self.blocks)
         lengths = [norms(factor) for factor in factors]
         reach = [product(without(lengths, mode)) / self.total**0.5 for mode in range(self.modes)]
         return (
@@ -88,30 +95,36 @@ class Multilinear(Problem):
         return newton_cost(self.operand, self.blocks, starts)
 
     def newton_step(self, state: State, damping: Array) -> tuple[State, Array]:
-        factors, dependencies = self.split(state)
+        factors, dependencies = split_state(state, self.blocks)
         slopes = [self._slope(factors, mode, dependencies.get(mode)) for mode in range(self.modes)]
         system = NewtonSystem(self.operand, self.blocks, factors, dependencies, damping)
         steps = system.solve(slopes)
         moved = [factor + step for factor, step in zip(factors, steps)]
         turned = [system.dependency_after(mode, steps[mode]) for mode in dependencies]
-        if any(block.constraints for block in self.blocks):
+        if self._constrained:
             # The step cannot see what releasing a constraint would gain.
             return (*self._balanced(moved), *turned), np.full(len(damping), np.inf)
         return (*moved, *turned), 2 * abs(inner(slopes, steps))[:, 0, 0]
 
     def _balanced(self, factors: list[Array]) -> list[Array]:
-        """The same model, with each component equally long in the modes that leave its scale open.
+        """The same model, with each component about equally long in the modes that allow it.
 
         Steps that constraints undo could otherwise shift scale between modes until it overflows.
         """
-        open_ = np.array([~block.pinned & (block.pattern is None) for block in self.blocks])[
-            :, None
-        ]
         lengths = np.array([norms(factor) for factor in factors])
-        open_ = open_ & (lengths > 0)
-        logs = np.log(np.where(open_, lengths, 1.0))
-        shifts = open_ * (logs.sum(axis=0) / np.maximum(open_.sum(axis=0), 1) - logs)
+        logs, shifts = np.log(lengths + (lengths == 0)), np.zeros(lengths.shape)
+        for mean, open_ in self._exchanges:
+            own = (logs + shifts) @ mean
+            shifts += open_ * ((open_ * own).sum(axis=0) / np.maximum(open_.sum(axis=0), 1) - own)
         return [factor * np.exp(shift)[..., None] for factor, shift in zip(factors, shifts)]
+
+    @cached_property
+    def _exchanges(self) -> list[tuple[Array, Array]]:
+        """Sets of components that change scale as one, and the modes in which they may."""
+        linked = averaging(np.vstack([block.sharing > 0 for block in self.blocks]))
+        pinned = np.array([block.pinned for block in self.blocks])[:, None]
+        alone = np.array([block.sharing.diagonal() == 1 for block in self.blocks])[:, None]
+        return [(linked, pinned @ linked == 0), (identity(self.rank), alone & ~pinned)]
 
     def _slope(self, factors: Sequence[Array], mode: int, dependency: Array | None) -> Array:
         """Minus half the gradient of the loss in one mode's loadings."""
@@ -122,6 +135,12 @@ class Multilinear(Problem):
         # The Newton system does not know this mode's constraints. The pull towards its exact
         # update, unlike the gradient, vanishes at a constrained optimum.
         return times_rows(gram, block.update(gram, target, factor, dependency)[0] - factor)
+
+
+def split_state(state: State, blocks: Sequence[Block]) -> tuple[list[Array], dict[int, Array]]:
+    """The factors, and the estimated H by mode."""
+    estimated = [mode for mode, block in enumerate(blocks) if block.estimated]
+    return list(state[: len(blocks)]), dict(zip(estimated, state[len(blocks) :]))
 
 
 def evaluate(

@@ -10,9 +10,9 @@ from polyad.engine import Algorithm, Als, Auto, Point, Problem, Rule, State, ite
 from polyad.engine.problem import take
 from polyad.linalg import TINY, Array, norms, product, solve_rows, unit_rows
 from polyad.models.multilinear.arrange import arrange
+from polyad.models.multilinear.atld import Atld, Swatld, separating_modes
 from polyad.models.multilinear.pencil import pencil_factors
 from polyad.models.multilinear.problem import Multilinear
-from polyad.models.multilinear.atld import Atld, Swatld, separating_modes
 from polyad.operands import Compressed
 
 ATLD_RULE = Rule(tol=1e-2, max_iter=3)
@@ -49,10 +49,10 @@ def informed_starts(
     # A few starts owe nothing to the free solution, which can be far from every feasible one.
     blind = slice(starts - starts // 5, starts)
     for factor, block in zip(factors, blocks):
-        if block.constraints:
-            factor[blind] = (
-                unit_rows(rng.random(factor[blind].shape)) * norms(factor[blind])[..., None]
-            )
+        if not block.free:
+            shape = factor[blind].shape
+            drawn = rng.random(shape) if block.constraints else rng.standard_normal(shape)
+            factor[blind] = unit_rows(drawn) * norms(factor[blind])[..., None]
     state = with_dependencies(arrange(factors, blocks, rng), blocks)
     annealed = Multilinear(rough, blocks).anneal(state)
     # The penalty blurs components that are very alike, so the first start is spared.
@@ -133,6 +133,7 @@ def _first_dependency(factor: Array, block: Block) -> Array:
         guess = np.tile(generic(block.pattern), (len(factor), 1, 1))
         return block.project(factor, guess)[1]  # type: ignore[return-value]
     lengths = norms(factor)[..., None] + TINY
-    directions = np.linalg.svd(factor / lengths, full_matrices=False)[0][..., : block.width]
+    unit = factor / lengths
+    directions = np.linalg.eigh(unit @ unit.mT)[1][..., : -block.width - 1 : -1]
     guess = (directions * lengths / lengths.max(axis=1, keepdims=True)).mT
     return abs(guess) if block.nonneg_pattern else guess

@@ -1,0 +1,107 @@
+import numpy as np
+import pytest
+import xarray as xr
+from helpers import H13
+
+import polyad
+from polyad.simulate import flow_injection, fluorescence, planted
+
+
+@pytest.fixture(scope="module")
+def study():
+    return fluorescence(16, 3, noise=0.01)
+
+
+@pytest.fixture(scope="module")
+def fit(study):
+    return polyad.Parafac(3, constraints="nonneg").fit(study.data[:12])
+
+
+@pytest.fixture
+def y(study):
+    return study.concentrations[:12].copy()
+
+
+@pytest.mark.parametrize("intercept", [False, True])
+def test_each_line_is_the_least_squares_one(fit, y, intercept):
+    y = y + 0.3 * intercept
+    calibration = polyad.calibrate(fit, y, intercept=intercept)
+    for amounts in y.T:
+        name = amounts.analyte.item()
+        best = np.argmax([np.corrcoef(amounts, score)[0, 1] for score in fit.scores.T])
+        design = np.column_stack([fit.scores[:, best], np.ones(12)])[:, : 1 + intercept]
+        errors = amounts.values - design @ np.linalg.lstsq(design, amounts.values)[0]
+        assert calibration.components[name] == [best]
+        assert calibration.rmsec.sel(analyte=name) == pytest.approx(np.sqrt(np.mean(errors**2)))
+        assert calibration.r2.sel(analyte=name) == pytest.approx(
+            1 - np.mean(errors**2) / y.sel(analyte=name).var().item()
+        )
+
+
+def test_new_samples_are_predicted(study, fit, y):
+    predicted = polyad.calibrate(fit, y).predict(study.data[12:])
+    xr.testing.assert_allclose(predicted, study.concentrations[12:], atol=0.01)
+
+
+def test_results_are_in_the_order_and_units_of_y(fit, y):
+    plain, units = polyad.calibrate(fit, y), np.array([1e-14, 1, 1e14])
+    changed = polyad.calibrate(fit, (y * units)[::-1, ::-1].T)
+    xr.testing.assert_allclose(changed.rmsec, (plain.rmsec * units)[::-1], atol=0)
+    xr.testing.assert_allclose(changed.r2, plain.r2[::-1])
+
+
+def test_y_may_be_a_table_an_array_or_a_vector(fit, y):
+    expected = polyad.calibrate(fit, y).rmsec.values
+    for given in y.to_pandas(), y.values, y.values.tolist(), y.to_pandas().reset_index(drop=True):
+        np.testing.assert_allclose(polyad.calibrate(fit, given).rmsec, expected)
+    for given in y[:, 1], y.values[:, 1], y.to_pandas()["analyte 2"]:
+        np.testing.assert_allclose(polyad.calibrate(fit, given).rmsec, expected[1:2])
+    assert polyad.calibrate(fit, y[:, 1]).analytes == ["analyte 2"]
+
+
+def test_unknown_concentrations_are_estimated(study, fit, y):
+    y[:4, 0] = np.nan
+    fitted = polyad.calibrate(fit, y).fitted
+    xr.testing.assert_allclose(fitted, study.concentrations[:12], atol=0.01)
+
+
+def test_proportional_analytes_share_a_profile():
+    amounts = np.random.default_rng(0).random((10, 2))[:, [0, 1, 0]] * [1, 1, 2.5]
+    study = fluorescence(concentrations=amounts)
+    fit = polyad.Paralind({0: polyad.groups([1, 2])}, constraints="nonneg").fit(study.data)
+    calibration = polyad.calibrate(fit, study.concentrations)
+    assert list(calibration.components.values()) == [[1, 2], [0], [1, 2]]
+    assert calibration.r2.min() > 0.9999
+
+
+def test_an_analyte_that_is_a_sum_of_profiles():
+    truth = planted((15, 12, 10), dependencies={0: H13}, noise=0.001)
+    calibration = polyad.calibrate(
+        polyad.Paralind({0: H13}).fit(truth.data), truth.loadings[0].values
+    )
+    assert calibration.r2.min() > 0.999
+
+
+def test_paralind_predicts_through_its_profiles():
+    study = flow_injection(16)
+    fit = polyad.Paralind(study.dependencies, constraints="nonneg").fit(study.data[:12])
+    predicted = polyad.calibrate(fit, study.concentrations[:12]).predict(study.data[12:])
+    xr.testing.assert_allclose(predicted, study.concentrations[12:], atol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda y: y[:11], "11 levels instead of 12"),
+        (lambda y: y.assign_coords(sample=y.sample + 1), "labels of y"),
+        (lambda y: y.rename(sample="run"), "sample mode 'sample'"),
+        (lambda y: y.where(y.sample > 1, np.inf), "infinite"),
+        (lambda y: y.where(y.sample < 2), "known in 1"),
+        (lambda y: 0 * y, "is 0 in every sample"),
+        (lambda y: np.column_stack([y, np.arange(12)]), "3 distinct scores, too few"),
+        (lambda y: y.to_pandas().assign(note="ok"), "column 'note'"),
+    ],
+)
+def test_bad_concentrations(fit, y, change, message):
+    with pytest.raises(polyad.InputError, match=message):
+        polyad.calibrate(fit, change(y))
