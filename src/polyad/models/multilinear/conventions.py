@@ -9,6 +9,7 @@ import numpy as np
 from polyad.constraints import Block
 from polyad.constraints.block import profiles_of
 from polyad.linalg import TINY, Array, averaging, norms, product
+from polyad.models.multilinear.basis import restate
 from polyad.models.multilinear.roles import natural_roles
 
 MOST_ORDERS_TRIED = 20_000
@@ -43,7 +44,11 @@ def standardise(
         matrix = _rescaled(estimated[mode], block, scales[mode])
         matrix = matrix[_row_order(block.pattern, order)][:, order]
         if np.isnan(block.pattern).all():
-            matrix = _on_own_basis(matrix, loadings[mode], block.nonneg_pattern)
+            unsigned = [m for m, b in enumerate(blocks) if b.pattern is None and not b.signed.any()]
+            may_flip = bool(unsigned) and not block.signed.any()
+            matrix, signs = restate(matrix, loadings[mode], block.nonneg_pattern, may_flip)
+            for flipped in (mode, unsigned[-1]) if may_flip else ():
+                loadings[flipped] = loadings[flipped] * signs[:, None]
         dependencies[mode] = np.where(np.isnan(block.pattern), matrix, block.pattern)
     return Solution(loadings, dependencies, before[order])
 
@@ -112,31 +117,6 @@ def _rescaled(matrix: Array, block: Block, scale: Array) -> Array:
         elif row.any():
             row /= row[abs(row).argmax()]
     return matrix
-
-
-def _on_own_basis(matrix: Array, loadings: Array, nonneg: bool) -> Array:
-    """A wholly estimated H, restated with the most distinct components as the profiles."""
-    scaled = matrix / (norms(loadings) + 1e-8 * norms(loadings).max() + TINY)
-    basis, rest = [], scaled / abs(scaled).max()
-    for _ in matrix:
-        basis.append(int(norms(rest.T).argmax()))
-        pivot = rest[:, basis[-1]]
-        if pivot @ pivot < 1e-24:
-            return matrix
-        rest = rest - np.outer(pivot, pivot @ rest) / (pivot @ pivot)
-    # Each exchange enlarges the volume that the basis spans.
-    while (shares := abs(np.linalg.solve(scaled[:, basis], scaled))).max() > 1 + 1e-6:
-        profile, component = np.unravel_index(shares.argmax(), shares.shape)
-        basis[profile] = int(component)
-    basis.sort()
-    restated = np.linalg.solve(matrix[:, basis], matrix)
-    restated[:, basis] = np.eye(len(basis))
-    if not nonneg or restated.min() >= 0:
-        return restated
-    # Widen the profiles just enough that every component is a non-negative mix of them.
-    inside = matrix.sum(axis=0) + TINY
-    widened = restated + np.maximum(-restated / inside, 0).max(axis=1)[:, None] * inside
-    return np.maximum(widened, 0) if np.linalg.cond(widened) < 1e8 else matrix
 
 
 def _marks(pattern: Array) -> Array:
