@@ -16,6 +16,7 @@ from polyad.errors import InputError, whole_number
 from polyad.labels import Labels, Mode
 from polyad.linalg import Array
 from polyad.memory import require_memory
+from polyad.models.algorithms import PUBLISHED, Published
 from polyad.models.base import Model, require_usable_scale
 from polyad.models.dependencies import Pattern, dependency_pattern, require_sane_rank
 from polyad.models.fit import Record
@@ -35,7 +36,7 @@ class _Multilinear(Model[ParalindFit]):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._set(algorithm=build(self.algorithm, ALGORITHMS, "algorithm"))
+        self._set(algorithm=build(self.algorithm, ALGORITHMS | PUBLISHED, "algorithm"))
 
     @abstractmethod
     def _structure(self) -> tuple[int, Mapping[Mode, Pattern]]:
@@ -74,8 +75,9 @@ class _Multilinear(Model[ParalindFit]):
         _require_enough_cells(cells, blocks)
         start = _start(init, cells, rank)
         weighted = cells.weights is not None or cells.observed is not None
+        compressed = not isinstance(self.algorithm, Published)
         require_memory(
-            working_bytes(labels.shape, rank, options.starts, weighted),
+            working_bytes(labels.shape, rank, options.starts, weighted, compressed),
             f"a fit of {rank} components from {options.starts} starts",
             "lower the rank or the number of starts",
         )
@@ -112,7 +114,7 @@ class _Multilinear(Model[ParalindFit]):
                 constraint.remove_rounding(full, block.axis)
             loadings.append(full)
         return ParalindFit.assemble(
-            self, cells, record, loadings, solution.dependencies, pairs, redundant
+            self, cells, record, loadings, solution.dependencies, pairs, redundant, redundant
         )
 
 
@@ -128,7 +130,9 @@ class Parafac(_Multilinear):
         One constraint or a list for all modes, or a mapping from modes to those. A string names a
         constraint with its default settings.
     algorithm
-        ``"auto"``, ``"als"`` or ``"gauss-newton"``. All minimise the same loss.
+        ``"auto"``, ``"als"`` or ``"gauss-newton"``, which minimise the same loss. For complete
+        three-way arrays without constraints, also ``"atld"``, ``"swatld"``, ``"int"``, ``"int2"``
+        or ``"dtld"``. An object such as ``Int2(switch=1e-3)`` gives other settings.
     sample_mode
         The mode that holds the samples, and carries the scale.
 
@@ -164,7 +168,8 @@ class Paralind(_Multilinear):
         For each dependent mode, a (profiles × components) matrix H, so that its loadings are
         profiles × H. A number in H is fixed and a NaN is estimated. See ``groups`` and ``Pattern``.
     constraints, algorithm, sample_mode
-        As for ``Parafac``. On a dependent mode, constraints hold for profiles × H.
+        As for ``Parafac``, with its first three algorithms. On a dependent mode, constraints hold
+        for profiles × H.
 
     Examples
     --------
@@ -181,6 +186,8 @@ class Paralind(_Multilinear):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if isinstance(self.algorithm, Published):
+            raise self.algorithm.refusal("cannot honour dependencies")
         if not isinstance(self.dependencies, Mapping) or not self.dependencies:
             raise InputError(
                 "dependencies must map at least one mode to its H, as in "

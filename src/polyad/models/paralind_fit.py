@@ -11,6 +11,7 @@ from polyad.cells import Cells
 from polyad.engine import StopReason
 from polyad.labels import ByMode, listed
 from polyad.linalg import Array, khatri_rao, linked_sets
+from polyad.models.algorithms import Dtld, Published
 from polyad.models.fit import Fit, Projection, Record
 from polyad.models.multilinear.conventions import profiles
 from polyad.models.multilinear.health import shared_modes, triple_cosines
@@ -33,16 +34,17 @@ class ParalindFit(Fit):
         dependencies: Mapping[int, Array],
         degenerate: Sequence[tuple[int, int]],
         redundant: Sequence[int],
+        surplus: Sequence[int],
     ) -> "ParalindFit":
         """The fit with these (component, level) loadings and findings."""
         rank = len(loadings[0])
-        pairs, needless = np.zeros((rank, rank), dtype=bool), np.zeros(rank, dtype=bool)
+        pairs, components = np.zeros((rank, rank), dtype=bool), np.arange(rank)
         for pair in degenerate:
             pairs[pair] = True
-        needless[list(redundant)] = True
         arrays: dict[str, tuple[tuple[int | str, ...], Array]] = {
             "degenerate": (("component", "other_component"), pairs),
-            "redundant": (("component",), needless),
+            "redundant": (("component",), (components[:, None] == redundant).any(axis=1)),
+            "surplus": (("component",), (components[:, None] == surplus).any(axis=1)),
         }
         for mode, own in enumerate(loadings):
             arrays[f"loadings_{mode}"] = (mode, "component"), own.T.copy()
@@ -108,6 +110,11 @@ class ParalindFit(Fit):
         """The components that can be dropped without raising the loss."""
         return np.flatnonzero(self.arrays["redundant"][1]).tolist()
 
+    @property
+    def surplus(self) -> list[int]:
+        """The components that fit no more than noise would. Redundant ones are among them."""
+        return np.flatnonzero(self.arrays["surplus"][1]).tolist()
+
     def _factors(self) -> list[Array]:
         return [self.arrays[f"loadings_{mode}"][1].T for mode in range(len(self.modes))]
 
@@ -142,6 +149,11 @@ class ParalindFit(Fit):
         bound = zip(self.modes, self.model.constraints_by_mode(self.labels))
         named = [f"{mode} {' + '.join(c.name for c in own)}" for mode, own in bound if own]
         extra = {"Profiles": ", ".join(widths), "Constraints": ", ".join(named)}
+        algorithm = getattr(self.model, "algorithm", None)
+        if isinstance(algorithm, Published):
+            extra["Algorithm"] = algorithm.title
+        if isinstance(algorithm, Dtld) and self.stop_reason == StopReason.CONVERGED:
+            facts["Stopped"] = "converged: solved directly"
         return {"Data": "", **{name: text for name, text in extra.items() if text}, **facts}
 
     def warnings(self) -> list[str]:
@@ -159,12 +171,14 @@ class ParalindFit(Fit):
     def notes(self) -> list[str]:
         notes = super().notes()
         if redundant := self.redundant:
-            who = (
-                f"Component {redundant[0]} is"
-                if len(redundant) == 1
-                else f"Components {listed(redundant)} are"
+            left = self.rank - len(redundant)
+            notes.append(f"{_subject(redundant)} redundant: {left} would fit just as well.")
+        if (surplus := self.surplus) != redundant:
+            left = self.rank - len(surplus)
+            notes.append(
+                f"{_subject(surplus)} surplus, fitting no more than noise would. "
+                + (f"Try {left} component{'s' * (left != 1)}." if left else "No component is left.")
             )
-            notes.append(f"{who} redundant: {self.rank - len(redundant)} would fit just as well.")
         if mixing := self._mixing_sets():
             notes.append(
                 f"Components that share a profile ({'; '.join(map(listed, mixing))}) can mix in "
@@ -198,3 +212,9 @@ class ParalindFit(Fit):
                     "not determine the loadings there."
                 )
         return notes
+
+
+def _subject(components: Sequence[int]) -> str:
+    if len(components) == 1:
+        return f"Component {components[0]} is"
+    return f"Components {listed(components)} are"

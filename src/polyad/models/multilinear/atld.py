@@ -1,7 +1,7 @@
 """Alternating trilinear decomposition and its self-weighted form, for any number of modes.
 
 Both read each mode off the data with pseudo-inverses of the others. They do not minimise the
-loss, but they cross swamps at once and surplus components disturb them little: they make starts.
+loss, but they cross swamps at once and surplus components disturb them little.
 """
 
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from polyad.engine import Point, Problem, State
-from polyad.linalg import TINY, Array, solve_rows
+from polyad.linalg import TINY, Array, solve_rows, unit_rows
 from polyad.models.multilinear.problem import evaluate
 from polyad.operands import Operand
 
@@ -65,6 +65,18 @@ class Swatld(Atld):
                 stacked[other] = np.concatenate(readers, axis=1)
         readings = self.operand.contract(stacked, mode)
         return readings.reshape(len(readings), len(inverted), -1, readings.shape[2]).mean(axis=1)
+
+
+class Normalised(Problem):
+    """Either method with unit loadings before each sweep, so that no scale drifts in a long run."""
+
+    monotone = False
+
+    def __init__(self, method: Atld) -> None:
+        self.method, self.total = method, method.total
+
+    def sweep(self, state: State) -> Point:
+        return self.method.sweep(tuple(unit_rows(factor) for factor in state))
 
 
 def _weighting(factor: Array) -> Array:

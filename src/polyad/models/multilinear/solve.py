@@ -9,6 +9,7 @@ import numpy as np
 from polyad.constraints import Block
 from polyad.engine import Algorithm, Monitor, Search, StandIn, State, StopReason, search
 from polyad.linalg import Array
+from polyad.models.algorithms import Published
 from polyad.models.multilinear.health import spanned_rank
 from polyad.models.multilinear.newton import MOST_DIRECT_UNKNOWNS
 from polyad.models.multilinear.problem import Multilinear
@@ -29,6 +30,8 @@ def solve(
     monitor: Monitor | None = None,
 ) -> Search:
     """The best of several starts, or the end of the way from the given loadings."""
+    if isinstance(algorithm, Published):
+        return algorithm.solve(operand, blocks, options, init, monitor)
     found = _search(operand, blocks, algorithm, options, init, monitor)
     interchangeable = all(block.interchangeable for block in blocks)
     if found.stop_reason != StopReason.EXACT or not interchangeable or not isinstance(init, str):
@@ -82,13 +85,15 @@ def _search(
     return search(problem, algorithm, state, options.rule, stand_in=stand_in, monitor=monitor)
 
 
-def working_bytes(shape: Sequence[int], rank: int, starts: int, weighted: bool) -> float:
+def working_bytes(
+    shape: Sequence[int], rank: int, starts: int, weighted: bool, compressed: bool = True
+) -> float:
     """A generous estimate of the memory that ``solve`` needs beside the data."""
 
     def partial(sizes: Sequence[int]) -> int:
         return min(prod(sizes[:n]) + prod(sizes[n:]) for n in range(1, len(sizes)))
 
-    core = [min(size, rank + 3) for size in shape]
+    core = [min(size, rank + 3) if compressed else size for size in shape]
     unknowns = min(len(shape) * rank**2, MOST_DIRECT_UNKNOWNS)
     each_start = 3 * len(shape) * rank * partial(core) + 3 * unknowns**2 + 30 * rank**2
     each_start += 20 * rank * sum(shape)

@@ -38,7 +38,7 @@ def informed_starts(
     free = Multilinear(core, [Block(Axis.plain(size), rank) for size in core.shape])
     batches = [_direct(core, separating, rank, informed, rng)] if informed else []
     if informed < starts:
-        batches.append(free.anneal(_draw(core.shape, starts - informed, rank, rng)))
+        batches.append(free.anneal(draw(core.shape, starts - informed, rank, rng)))
     found = tuple(np.concatenate(parts) for parts in zip(*batches))
     if plain:
         return found
@@ -63,7 +63,7 @@ def random_starts(
     rough: Compressed, blocks: Sequence[Block], starts: int, rng: np.random.Generator
 ) -> State:
     """Starts drawn at random, at about the size of the data."""
-    drawn = _draw(rough.shape, starts, blocks[0].rank, rng)
+    drawn = draw(rough.shape, starts, blocks[0].rank, rng)
     factors = [unit_rows(abs(f) if block.constraints else f) for f, block in zip(drawn, blocks)]
     factors[0] *= rough.total**0.5 / blocks[0].rank
     return with_dependencies(arrange(factors, blocks, rng), blocks)
@@ -74,7 +74,7 @@ def given_start(
 ) -> State:
     """One start from the (component, level) loadings of some modes; the rest are solved for."""
     operand, blocks = problem.operand, problem.blocks
-    factors = [abs(factor) for factor in _draw(operand.shape, 1, problem.rank, rng)]
+    factors = [abs(factor) for factor in draw(operand.shape, 1, problem.rank, rng)]
     for mode, loadings in given.items():
         factors[mode] = loadings[None]
     for mode in range(len(factors)):
@@ -90,7 +90,7 @@ def _settled(problem: Problem, algorithm: Algorithm, state: State, rule: Rule) -
     return found.point
 
 
-def _draw(shape: Sequence[int], starts: int, rank: int, rng: np.random.Generator) -> State:
+def draw(shape: Sequence[int], starts: int, rank: int, rng: np.random.Generator) -> State:
     return tuple(rng.standard_normal((starts, rank, size)) for size in shape)
 
 
@@ -117,7 +117,7 @@ def _direct(
         return found
     return tuple(
         np.where(repeated, unit_rows(fresh) * norms(factor)[..., None], factor)
-        for factor, fresh in zip(found, _draw(shape, starts, rank, rng))
+        for factor, fresh in zip(found, draw(shape, starts, rank, rng))
     )
 
 
