@@ -1,0 +1,334 @@
+"""Search for the dependency structure that the data support best."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import replace
+from itertools import islice
+from math import exp, log
+from typing import Any
+
+import numpy as np
+
+from polyad.cells import Cells
+from polyad.constraints import Axis, Constraint, Smooth
+from polyad.diagnostics import dependency_structure as structures
+from polyad.diagnostics.dependency_candidates import Candidate, Candidates
+from polyad.diagnostics.dependency_proposals import (
+    ModeView,
+    Relation,
+    groupings,
+    level_weights,
+    plain_factors,
+)
+from polyad.diagnostics.dependency_structure import Structure
+from polyad.engine import Monitor, StopReason
+from polyad.engine.progress import progress_monitor
+from polyad.errors import InputError
+from polyad.labels import Labels, Mode
+from polyad.linalg import TINY, norms, product, without
+from polyad.models import Model, Parafac, Paralind, groups
+from polyad.models.multilinear.health import triple_cosines
+from polyad.models.options import Options
+from polyad.models.paralind_fit import ParalindFit
+
+MOST_COMPONENTS = 20
+MOST_GROUPINGS = 5
+"""How many groupings are fitted for one number of profiles in one mode."""
+TRIAL_TOL, TRIAL_STEPS = 1e-7, 100
+FINAL_STEPS = 1000
+DEGENERATE_LOSS_FACTOR = 2.0
+"""A degenerate fit buys its loss with components that mean nothing, so that loss counts double."""
+MOST_CANCELLATION = 10.0
+TERM_CHARGE = 0.25
+"""Rotations can turn one structure into another of equal fit. This puts the simpler H first."""
+EXACT_SHARE = 1e-14
+"""Losses below this share of the total differ only by rounding."""
+
+
+def find_dependencies(
+    data: Any,
+    rank: int,
+    *,
+    modes: Mode | Iterable[Mode] | None = None,
+    constraints: Any = None,
+    sample_mode: Mode = 0,
+    weights: Any = None,
+    starts: int = Options.starts,
+    seed: int = Options.seed,
+    progress: bool | Monitor | None = None,
+) -> Candidates:
+    """Propose shared profiles and sums of profiles, fit them, and rank them with plain PARAFAC.
+
+    Parameters
+    ----------
+    data, weights, starts, seed, progress
+        As for ``Model.fit``.
+    rank
+        The number of components, at most 20.
+    modes
+        The mode or modes in which to look; all by default.
+    constraints, sample_mode
+        As for ``Parafac``; every candidate has them. Constraints must treat all components alike.
+
+    Returns
+    -------
+    Candidates
+        A sequence, best first, with a ``table``. Each has a ``model``, a ``fit``, a
+        ``description`` and a ``score``.
+
+    Examples
+    --------
+    >>> import polyad
+    >>> H = polyad.groups([2, 1, 1])
+    >>> shape = {"sample": 10, "emission": 20, "excitation": 15}
+    >>> data = polyad.simulate.planted(shape, dependencies={"sample": H}, noise=0.01).data
+    >>> find_dependencies(data, 4)[0].description
+    'In sample, components 0 and 1 share a profile.'
+    """
+    plain = Parafac(rank, constraints=constraints, sample_mode=sample_mode)
+    if plain.rank > MOST_COMPONENTS:
+        raise InputError(
+            f"the rank is {rank}, and find_dependencies searches up to {MOST_COMPONENTS} components"
+        )
+    options, cells = Options(starts, seed), Cells.of(data, weights)
+    with progress_monitor(progress) as monitor:
+        return _Search(plain, cells, _positions(modes, cells.labels), options, monitor).run()
+
+
+def _positions(modes: Any, labels: Labels) -> list[int]:
+    if modes is None:
+        return list(range(len(labels.modes)))
+    given = list(modes) if isinstance(modes, Iterable) and not isinstance(modes, str) else [modes]
+    if not given:
+        raise InputError("modes must name at least one mode, or be None for all of them")
+    return sorted({labels.position(mode) for mode in given})
+
+
+class _Search:
+    """The best fit so far of each structure that was tried."""
+
+    def __init__(
+        self,
+        plain: Parafac,
+        cells: Cells,
+        modes: Sequence[int],
+        options: Options,
+        monitor: Monitor | None,
+    ) -> None:
+        self.plain, self.cells, self.modes, self.monitor = plain, cells, modes, monitor
+        if len(shape := cells.labels.shape) < 3:
+            raise InputError(f"find_dependencies needs three or more modes, not the shape {shape}")
+        if not (observed := int(cells.counts[0].sum())):
+            raise InputError("too few observed cells: every cell is missing or has weight zero")
+        self.rank, self.blocks = plain.rank, plain._blocks(cells)
+        self.constraints = plain.constraints_by_mode(cells.labels)
+        for constraint in (c for own in self.constraints for c in own):
+            if np.ptp(constraint.distinctions(self.rank)):
+                raise InputError(
+                    f"{type(constraint).__name__} tells the components apart, and "
+                    "find_dependencies must be free to reorder them; constrain them all alike"
+                )
+        self.sizes = [_dimension(cells.axis(m), own) for m, own in enumerate(self.constraints)]
+        needed = structures.free_parameters({}, self.sizes, self.rank)
+        self.spare_cells, self.price = observed - needed, log(observed)
+        if self.spare_cells < 1:
+            raise InputError(
+                f"too few observed cells to compare structures: there are {observed}, and "
+                f"{self.rank} components need at least {needed + 1}"
+            )
+        self.final = replace(options, max_iter=FINAL_STEPS)
+        self.trial = replace(options, tol=TRIAL_TOL, max_iter=TRIAL_STEPS)
+        self.weights = level_weights(cells)
+        self.found: dict[Hashable, Candidate] = {}
+        self.extended: list[Candidate] = []
+
+    def run(self) -> Candidates:
+        [free] = self._try({}, None, self.trial)
+        grouped = [self._try_groupings(free, mode) for mode in self.modes]
+        self._descend(free)
+        for best in (min(own, key=_score) for own in grouped if own):
+            if best.score < free.score:
+                self._descend(best)
+        plain, finished = self._key({}), set()
+        while True:
+            key, best = min(self.found.items(), key=lambda item: item[1].score)
+            if best not in self.extended:
+                self._descend(best)
+            elif key not in finished:
+                finished.add(key)
+                self._finish(best)
+            elif plain not in finished:
+                # A structure must not win because PARAFAC, which contains it, was poorly fitted.
+                finished.add(plain)
+                self._finish(self.found[plain])
+                self._try({}, best.fit, self.trial)
+            else:
+                ranked = sorted(self.found.values(), key=_score)
+                return Candidates(tuple(replace(c, score=c.score - best.score) for c in ranked))
+
+    def _descend(self, parent: Candidate) -> None:
+        """Add one relation after the other, for as long as the score falls."""
+        while parent not in self.extended:
+            children = self._extend(parent, always=not self.extended)
+            self.extended.append(parent)
+            parent = min([parent, *children], key=_score)
+
+    def _allowance(self, fit: ParalindFit, parameters: float) -> float:
+        """The rise in the loss that saving so many parameters pays for, at most."""
+        return _loss(fit) * (exp(min(parameters * self.price / self.spare_cells, 50)) - 1)
+
+    def _try_groupings(self, free: Candidate, mode: int) -> list[Candidate]:
+        """Fit the groupings for the numbers of profiles that the mode seems to have."""
+        energies = ModeView(free.fit, mode, self.weights).energies
+        lost = np.cumsum(energies[::-1])[::-1]
+        counts = range(1, len(energies))
+        saved = [(self.rank - count) * self.sizes[mode] for count in counts]
+        paid = [c for c, s in zip(counts, saved) if lost[c] < self._allowance(free.fit, s)]
+        # Real data depart from any model, so a gap in the energies counts even if it does not pay.
+        small = [count for count in counts if lost[count] < _loss(free.fit)]
+        small.sort(key=lambda count: energies[count] / (energies[count - 1] + TINY))
+        largest = min(without(self.sizes, mode)) if len(self.sizes) == 3 else self.rank
+        return [
+            candidate
+            for count in sorted({*paid[:1], *small[:1]})
+            for sizes in islice(groupings(self.rank, count, largest), MOST_GROUPINGS)
+            for candidate in self._try({mode: groups(sizes)}, None, self.trial)
+        ]
+
+    def _extend(self, parent: Candidate, always: bool) -> list[Candidate]:
+        """Try the parent with one relation more. ``always`` tries a few even if none can pay."""
+        children, structure = [], _structure(parent.model, self.cells.labels)
+        rotations = structures.rotations(structure, len(self.sizes), self.rank)
+        for mode in self.modes:
+            view = ModeView(parent.fit, mode, self.weights)
+            if len(view.matrix) < 2:
+                continue
+            # No relation costs less than the mode's weakest direction holds.
+            least = view.energies[-1] if len(view.matrix) <= self.sizes[mode] else 0.0
+            hopeful = least < self._allowance(parent.fit, self.sizes[mode] + self.rank)
+            if not (hopeful or always):
+                continue
+            if rotations and not any(self.constraints):
+                view = view.rotated(rotations)
+            relations = view.relations(2, 2 if hopeful else 1) + view.relations(3, 1 + 2 * hopeful)
+            if hopeful and (long := list(view.long_relations(4))):
+                each = self._allowance(parent.fit, 1)
+                long.sort(key=lambda r: r.cost + each * np.count_nonzero(r.coefficients))
+                relations += long[:1]
+            for relation in relations:
+                if np.count_nonzero(relation.coefficients) <= self.sizes[mode]:
+                    children += self._try_relation(parent, mode, view, relation)
+        return children
+
+    def _try_relation(
+        self, parent: Candidate, mode: int, view: ModeView, link: Relation
+    ) -> list[Candidate]:
+        structure, factors = _structure(parent.model, self.cells.labels), list(view.factors)
+        matrix, factors[mode] = view.imposed(link)
+        if not matrix.any(axis=0).all():
+            return []
+        structure[mode], scales = structures.as_pattern(
+            structures.sparsest(matrix), keep_signs=any(self.constraints)
+        )
+        # H fixes the components' scales in its own mode, so another must be free to carry them.
+        carriers = [
+            other
+            for other, block in enumerate(self.blocks)
+            if other not in structure and not block.pinned.any()
+        ]
+        if not carriers or not structures.keeps_rank(structure, len(factors), self.rank):
+            return []
+        scales /= np.exp(np.log(abs(scales)).mean())
+        factors[mode] = factors[mode] * scales[:, None]
+        factors[carriers[0]] = factors[carriers[0]] / scales[:, None]
+        structure, order = structures.in_order(structure)
+        return self._try(structure, [factor[order].T for factor in factors], self.trial)
+
+    def _finish(self, candidate: Candidate) -> None:
+        """Give a candidate fresh starts, and the tolerance of an ordinary fit."""
+        structure = _structure(candidate.model, self.cells.labels)
+        del self.found[self._key(structure)]
+        settled = candidate.fit.converged and not candidate.degenerate
+        [fresh] = self._try(structure, None, self.final if settled else self.trial)
+        if fresh.score > candidate.score + 0.01 or not fresh.fit.converged:
+            self._try(structure, candidate.fit, self.trial if candidate.degenerate else self.final)
+
+    def _key(self, structure: Structure) -> Hashable:
+        estimated = sum(int(np.isnan(H).sum()) for H in structure.values())
+        terms = sum(int(np.count_nonzero(H)) for H in structure.values()) if estimated else 0
+        return structures.signature(structure), estimated, terms
+
+    def _try(self, structure: Structure, init: Any, options: Options) -> list[Candidate]:
+        """Fit a structure, unless the constraints rule it out, and keep its best fit."""
+        names, plain = self.cells.labels.modes, self.plain
+        model: Parafac | Paralind = plain
+        if structure:
+            try:
+                model = Paralind(
+                    {names[mode]: H for mode, H in structure.items()},
+                    constraints=plain.constraints,
+                    sample_mode=plain.sample_mode,
+                )
+                model._blocks(self.cells)
+            except InputError:
+                return []
+        fit = model._fit(self.cells, options, init, self.monitor)
+        if fit.stop_reason == StopReason.INTERRUPTED:
+            raise KeyboardInterrupt
+        key, candidate = self._key(structure), self._weigh(structure, fit)
+        if key not in self.found or candidate.score < self.found[key].score:
+            self.found[key] = candidate
+        return [candidate]
+
+    def _weigh(self, structure: Structure, fit: ParalindFit) -> Candidate:
+        """The Bayesian information criterion, with a charge for degeneracy."""
+        parameters = structures.free_parameters(structure, self.sizes, self.rank)
+        cancellation = self._cancellation(structure, fit)
+        degenerate = fit.stop_reason == StopReason.DEGENERATE or cancellation > MOST_CANCELLATION
+        loss = _loss(fit) / fit.record.total * (DEGENERATE_LOSS_FACTOR if degenerate else 1)
+        return Candidate(
+            fit,
+            structures.summary(structure, fit.modes),
+            structures.description(structure, fit.modes),
+            parameters,
+            cancellation,
+            degenerate,
+            self.spare_cells * log(loss) + self._charge(structure, parameters),
+        )
+
+    def _charge(self, structure: Structure, parameters: int) -> float:
+        """Each parameter costs the log of the number of cells that inform it."""
+        charge = self.price * parameters
+        for mode, matrix in structure.items():
+            # The loadings that a lost profile saves each belong to one slab, not to all cells.
+            size, width = self.sizes[mode], len(matrix)
+            charge += log(size) * (self.rank - width) * max(size - width, 0)
+            charge += TERM_CHARGE * (np.count_nonzero(matrix) - self.rank)
+        return float(charge)
+
+    def _cancellation(self, structure: Structure, fit: ParalindFit) -> float:
+        """Components that can rotate count as one, since their own sizes are arbitrary."""
+        factors = [f * np.sqrt(own) for f, own in zip(plain_factors(fit), self.weights)]
+        sizes = product([norms(factor) for factor in factors])
+        overlaps = triple_cosines(factors) * np.outer(sizes, sizes)
+        sets = structures.mixing_sets(structure, len(factors), self.rank)
+        apart = sum(overlaps[members[:, None], members].sum() for members in sets)
+        return float(apart / (abs(overlaps.sum()) + TINY))
+
+
+def _dimension(axis: Axis, constraints: Sequence[Constraint]) -> int:
+    """How many numbers make up one profile."""
+    splines = [len(own.basis(axis)) for own in constraints if isinstance(own, Smooth)]
+    return min([len(axis.points), *splines])
+
+
+def _score(candidate: Candidate) -> float:
+    return candidate.score
+
+
+def _loss(fit: ParalindFit) -> float:
+    return max(fit.loss, EXACT_SHARE * fit.record.total)
+
+
+def _structure(model: Model[Any], labels: Labels) -> dict[int, Any]:
+    given = model.dependencies if isinstance(model, Paralind) else {}
+    return {labels.position(mode): pattern.H for mode, pattern in given.items()}
