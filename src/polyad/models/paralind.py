@@ -24,8 +24,10 @@ from polyad.models.multilinear.conventions import standardise
 from polyad.models.multilinear.health import degenerate_pairs, redundant_components
 from polyad.models.multilinear.problem import split_state
 from polyad.models.multilinear.solve import solve, working_bytes
+from polyad.models.multilinear.surplus import Noise, surplus_components
 from polyad.models.options import Options
 from polyad.models.paralind_fit import ParalindFit
+from polyad.operands import Dense, Weighted
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -84,11 +86,18 @@ class _Multilinear(Model[ParalindFit]):
         operand = cells.operand()
         require_usable_scale(operand.total)
         found = solve(operand, blocks, self.algorithm, options, start, monitor)
-        return self._result(cells, blocks, sample, Record.of(found, operand.total, options), found)
+        return self._result(cells, operand, blocks, sample, options, found)
 
     def _result(
-        self, cells: Cells, blocks: Sequence[Block], sample: int, record: Record, found: Search
+        self,
+        cells: Cells,
+        operand: Dense | Weighted,
+        blocks: Sequence[Block],
+        sample: int,
+        options: Options,
+        found: Search,
     ) -> ParalindFit:
+        record = Record.of(found, operand.total, options)
         factors, estimated = split_state(found.state, blocks)
         for mode, block in enumerate(blocks):
             if block.rows.equalities and block.linear:
@@ -96,14 +105,21 @@ class _Multilinear(Model[ParalindFit]):
                 factors[mode] = block.project(factors[mode], estimated.get(mode), hold=True)[0]
         matrices = {mode: matrix[0] for mode, matrix in estimated.items()}
         solution = standardise([factor[0] for factor in factors], matrices, blocks, sample)
+        observed = int(cells.counts[0].sum())
+        noise = Noise(operand, solution.loadings, record.loss, observed, _parameters(blocks))
         free = [mode for mode, block in enumerate(blocks) if block.pattern is None]
-        redundant = redundant_components(solution.loadings, free, record.loss / record.total)
+        surplus = redundant = redundant_components(noise.loadings, free, record.loss / record.total)
         pairs = []
         if record.stop_reason != StopReason.EXACT:
-            pairs = degenerate_pairs(
+            surplus = sorted({*redundant, *surplus_components(noise, free)})
+            growing = degenerate_pairs(
                 solution.loadings, solution.dependencies, found.growth[solution.order]
             )
-            pairs = [pair for pair in pairs if not set(pair) & set(redundant)]
+            real = [pair for pair in growing if not set(pair) <= set(surplus)]
+            pairs = [pair for pair in real if not set(pair) & set(redundant)]
+            if growing and not real and record.stop_reason == StopReason.DEGENERATE:
+                # Only a pair that fits noise ran away, long after the others had settled.
+                record = record.stopped_as(StopReason.CONVERGED)
         if pairs and record.stop_reason != StopReason.INTERRUPTED:
             record = record.stopped_as(StopReason.DEGENERATE)
         loadings = []
@@ -114,7 +130,7 @@ class _Multilinear(Model[ParalindFit]):
                 constraint.remove_rounding(full, block.axis)
             loadings.append(full)
         return ParalindFit.assemble(
-            self, cells, record, loadings, solution.dependencies, pairs, redundant, redundant
+            self, cells, record, loadings, solution.dependencies, pairs, redundant, surplus
         )
 
 
@@ -210,12 +226,16 @@ class Paralind(_Multilinear):
         return self.rank, self.dependencies
 
 
+def _parameters(blocks: Sequence[Block]) -> int:
+    """The number of loadings, less the scales that the modes can exchange."""
+    return sum((int(b.axis.used.sum()) - 1) * b.width for b in blocks) + blocks[0].rank
+
+
 def _require_enough_cells(cells: Cells, blocks: Sequence[Block]) -> None:
     sizes, rank = [int(block.axis.used.sum()) for block in blocks], blocks[0].rank
     observed = int(cells.counts[0].sum())
     if observed < prod(cells.labels.shape):
-        unknowns = sum(size * block.width for size, block in zip(sizes, blocks))
-        unknowns -= sum(block.width for block in blocks) - rank
+        unknowns = _parameters(blocks)
         if observed < unknowns:
             raise InputError(
                 f"too few observed cells: there are {observed}, and {rank} components have "

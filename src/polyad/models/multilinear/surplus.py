@@ -1,0 +1,161 @@
+"""Components that fit no more than noise would.
+
+One component fitted to white noise of variance σ² gains less than σ² (√I + √J + √K)², with one
+term for each mode. Where the noise is uneven, each mode's σ² I becomes the sum of the variances
+that its levels meet along the component.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+
+from polyad.linalg import RIDGE, TINY, Array, identity, khatri_rao, per_level, unit_rows
+from polyad.models.multilinear.health import DEGENERATE_COSINE, triple_cosines
+from polyad.operands import Dense, Weighted
+from polyad.operands.dense import BLOCK_CELLS
+
+MOST_UNEVEN = 100.0
+"""A gain of this many times the bound for even noise is real, and needs no look at residuals."""
+
+
+def surplus_components(noise: "Noise", free_modes: Sequence[int]) -> list[int]:
+    """Those that can go, one after the other, each at no more cost than noise would explain."""
+    if noise.cells <= noise.parameters:
+        return []
+    operand, factors = noise.operand, noise.loadings
+    modes = free_modes or range(len(factors))
+    everyone = kept = list(range(len(factors[0])))
+    while kept:
+        removal = _Removal(operand, factors, modes)
+        costs = removal.costs
+        if costs.min() > noise.ceiling():
+            break
+        bounds = noise.bounds(factors, removal.without(int(costs.argmin())))
+        place = int((costs / (bounds + TINY)).argmin())
+        if costs[place] <= bounds[place]:
+            factors, gone = removal.without(place), [place]
+        elif found := _cancelling_pair(removal, bounds):
+            factors, gone = found
+        else:
+            break
+        kept = [component for place, component in enumerate(kept) if place not in gone]
+    return [component for component in everyone if component not in kept]
+
+
+def _cancelling_pair(removal: "_Removal", bounds: Array) -> tuple[list[Array], list[int]] | None:
+    """Two components that fit noise together, though neither can go alone, and what they leave."""
+    cancelling = np.triu(triple_cosines(removal.factors) < DEGENERATE_COSINE)
+    for first, second in np.argwhere(cancelling).tolist():
+        rest = _Removal(removal.operand, removal.without(second), removal.modes)
+        if removal.costs[second] + rest.costs[first] <= bounds[first] + bounds[second]:
+            return rest.without(first), [first, second]
+    return None
+
+
+class _Removal:
+    """What dropping each component adds to the loss, once one of ``modes`` is solved anew."""
+
+    def __init__(
+        self, operand: Dense | Weighted, factors: Sequence[Array], modes: Sequence[int]
+    ) -> None:
+        self.operand, self.factors, self.modes = operand, factors, modes
+        batch, ones = [factor[None] for factor in factors], identity(len(factors[0]))
+        stretch, floor = 1 + RIDGE * ones, TINY * ones
+        self._inverses = [
+            np.linalg.inv(per_level(operand.gram(batch, mode))[0] * stretch + floor)
+            for mode in modes
+        ]
+        self._pulls = [
+            factors[mode] / abs(inverse.diagonal(0, 1, 2).T)
+            for mode, inverse in zip(modes, self._inverses)
+        ]
+        self._costs = np.array([np.vecdot(p, factors[m]) for m, p in zip(modes, self._pulls)])
+        self.costs = self._costs.min(axis=0)
+
+    def without(self, place: int) -> list[Array]:
+        """The other components, having taken over what they can."""
+        best, factors = int(self._costs[:, place].argmin()), list(self.factors)
+        mode, others = self.modes[best], np.arange(len(self.costs)) != place
+        factors[mode] = factors[mode] - self._inverses[best][:, place].T * self._pulls[best][place]
+        return [factor[others] for factor in factors]
+
+
+@dataclass(frozen=True)
+class Noise:
+    """The residuals of a fit to ``cells`` observed cells, as a measure of the noise."""
+
+    operand: Dense | Weighted
+    loadings: Sequence[Array]
+    loss: float
+    cells: int
+    parameters: int
+
+    def ceiling(self) -> float:
+        """A gain that noise cannot explain, however uneven it is."""
+        variance = self.loss / (self.cells - self.parameters)
+        even = variance * sum(size**0.5 for size in self.operand.shape) ** 2
+        return min(MOST_UNEVEN * even, 2 * even + self.loss)
+
+    def bounds(self, factors: Sequence[Array], signal: Sequence[Array]) -> Array:
+        """The most that each component of ``factors`` could gain from the noise where it lies.
+
+        The residuals there show that noise, unless the component sits on a few cells and has
+        absorbed it. So a variance that grows with the square of the model ``signal`` is fitted
+        too, and the larger bound counts.
+        """
+        sums, (strength, marks, marked_strength, marked_error) = self._sums(factors, signal)
+        # A regression on the squares themselves would rest on the very cells that were absorbed.
+        spread = marked_strength - marks * strength / self.cells
+        slope = (marked_error - marks * self.loss / self.cells) / max(spread, 1e-9 * marks + TINY)
+        slope = min(max(slope, 0.0), self.loss / max(strength, 1e-9))
+        floor = max(self.loss - slope * strength, 0.0) / self.cells
+        seen = expected = np.zeros(len(factors[0]))
+        for own in sums:
+            errors, strengths = (own[:2] / (own[2] + TINY if len(own) > 2 else 1)).sum(axis=2)
+            seen = seen + np.sqrt(errors)
+            expected = expected + np.sqrt(floor * own.shape[2] + slope * strengths)
+        return np.maximum(seen, expected) ** 2 * (self.cells / (self.cells - self.parameters))
+
+    def _sums(self, factors: Sequence[Array], signal: Sequence[Array]) -> tuple[list[Array], Array]:
+        """Each mode's (quantity, component, level) sums along the components, and the moments.
+
+        The quantities are the squared residuals, the signal's strength and, if any, the weights.
+        """
+        squares = [unit_rows(factor)[None] ** 2 for factor in factors]
+        sums = [np.zeros((2 + self.operand.weighted, *factor.shape)) for factor in factors]
+        moments = np.zeros(4)
+        for rows, error, strength, weights in self._blocks(signal):
+            mark = strength / (strength + 1)
+            moments += strength.sum(), mark.sum(), np.vdot(mark, strength), np.vdot(mark, error)
+            parts = [error, strength]
+            if weights is not None:
+                parts = [error * weights, strength * weights, weights]
+            own = [squares[0][..., rows], *squares[1:]]
+            for kind, part in enumerate(parts):
+                dense = Dense(part, total=0.0)
+                for mode, total in enumerate(sums):
+                    total[kind, :, slice(None) if mode else rows] += dense.contract(own, mode)[0]
+        return sums, moments
+
+    def _blocks(
+        self, signal: Sequence[Array]
+    ) -> Iterator[tuple[slice, Array, Array, Array | None]]:
+        """A few slabs at a time: w e², w signal² over the data's mean w x², and w."""
+        operand, shape = self.operand, self.operand.shape
+        height = max(1, BLOCK_CELLS // prod(shape[1:]))
+        for top in range(0, shape[0], height):
+            rows, weights = slice(top, top + height), None
+            error = (operand.values[rows] - _slabs(self.loadings, rows)) ** 2
+            strength = _slabs(signal, rows) ** 2 * (self.cells / operand.total)
+            if isinstance(operand, Weighted):
+                weights = np.ascontiguousarray(np.broadcast_to(operand.weights, shape)[rows])
+                error, strength = error * weights, strength * weights
+            yield rows, error, strength, weights
+
+
+def _slabs(factors: Sequence[Array], rows: slice) -> Array:
+    own = [factors[0][:, rows], *factors[1:]]
+    shape = [factor.shape[1] for factor in own]
+    return (khatri_rao(own[:-1]).T @ own[-1]).reshape(shape) if len(own[0]) else np.zeros(shape)
