@@ -11,13 +11,27 @@ from math import prod
 
 import numpy as np
 
-from polyad.linalg import RIDGE, TINY, Array, identity, khatri_rao, per_level, unit_rows
+from polyad.linalg import (
+    RIDGE,
+    TINY,
+    Array,
+    identity,
+    khatri_rao,
+    per_level,
+    product,
+    solve_rows,
+    unit_rows,
+    without,
+)
 from polyad.models.multilinear.health import DEGENERATE_COSINE, triple_cosines
 from polyad.operands import Dense, Weighted
 from polyad.operands.dense import BLOCK_CELLS
 
-MOST_UNEVEN = 100.0
+MOST_UNEVEN = 50.0
 """A gain of this many times the bound for even noise is real, and needs no look at residuals."""
+NEAR_MISS = 4.0
+"""Within this many times its bound, a component gets a second look with all modes solved anew."""
+SECOND_LOOK_SWEEPS = 4
 
 
 def surplus_components(noise: "Noise", free_modes: Sequence[int]) -> list[int]:
@@ -38,6 +52,10 @@ def surplus_components(noise: "Noise", free_modes: Sequence[int]) -> list[int]:
             factors, gone = removal.without(place), [place]
         elif found := _cancelling_pair(removal, bounds):
             factors, gone = found
+        elif costs[place] <= NEAR_MISS * bounds[place]:
+            (factors, cost), gone = removal.settled_without(place), [place]
+            if cost > bounds[place]:
+                break
         else:
             break
         kept = [component for place, component in enumerate(kept) if place not in gone]
@@ -80,6 +98,24 @@ class _Removal:
         mode, others = self.modes[best], np.arange(len(self.costs)) != place
         factors[mode] = factors[mode] - self._inverses[best][:, place].T * self._pulls[best][place]
         return [factor[others] for factor in factors]
+
+    def settled_without(self, place: int) -> tuple[list[Array], float]:
+        """The same after a few sweeps towards the whole model, and the distance left.
+
+        A surplus component can borrow from real ones in several modes at once.
+        """
+        roots = [np.sqrt(own) for own in self.operand.level_weights()]
+        whole = [factor * root for factor, root in zip(self.factors, roots)]
+        rest = [factor * root for factor, root in zip(self.without(place), roots)]
+        if not len(rest[0]):
+            return rest, float(self.costs[place])
+        grams, links = [own @ own.T for own in rest], [a @ b.T for a, b in zip(rest, whole)]
+        for mode in [*self.modes] * SECOND_LOOK_SWEEPS:
+            target = product(without(links, mode)) @ whole[mode]
+            rest[mode] = own = solve_rows(product(without(grams, mode))[None], target[None])[0]
+            grams[mode], links[mode] = own @ own.T, own @ whole[mode].T
+        distance = product([own @ own.T for own in whole]).sum() - product(grams).sum()
+        return [own / root for own, root in zip(rest, roots)], float(distance)
 
 
 @dataclass(frozen=True)
