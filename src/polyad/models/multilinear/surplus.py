@@ -53,7 +53,7 @@ def surplus_components(noise: "Noise", free_modes: Sequence[int]) -> list[int]:
         elif found := _cancelling_pair(removal, bounds):
             factors, gone = found
         elif costs[place] <= NEAR_MISS * bounds[place]:
-            (factors, cost), gone = removal.settled_without(place), [place]
+            (factors, cost), gone = removal.settled(removal.without(place)), [place]
             if cost > bounds[place]:
                 break
         else:
@@ -67,8 +67,12 @@ def _cancelling_pair(removal: "_Removal", bounds: Array) -> tuple[list[Array], l
     cancelling = np.triu(triple_cosines(removal.factors) < DEGENERATE_COSINE)
     for first, second in np.argwhere(cancelling).tolist():
         rest = _Removal(removal.operand, removal.without(second), removal.modes)
-        if removal.costs[second] + rest.costs[first] <= bounds[first] + bounds[second]:
-            return rest.without(first), [first, second]
+        allowed = bounds[first] + bounds[second]
+        factors, cost = rest.without(first), removal.costs[second] + rest.costs[first]
+        if allowed < cost <= NEAR_MISS * allowed:
+            factors, cost = removal.settled(factors)
+        if cost <= allowed:
+            return factors, [first, second]
     return None
 
 
@@ -99,16 +103,16 @@ class _Removal:
         factors[mode] = factors[mode] - self._inverses[best][:, place].T * self._pulls[best][place]
         return [factor[others] for factor in factors]
 
-    def settled_without(self, place: int) -> tuple[list[Array], float]:
-        """The same after a few sweeps towards the whole model, and the distance left.
+    def settled(self, fewer: list[Array]) -> tuple[list[Array], float]:
+        """Fewer components after a few sweeps towards the whole model, and the distance left.
 
         A surplus component can borrow from real ones in several modes at once.
         """
         roots = [np.sqrt(own) for own in self.operand.level_weights()]
         whole = [factor * root for factor, root in zip(self.factors, roots)]
-        rest = [factor * root for factor, root in zip(self.without(place), roots)]
+        rest = [factor * root for factor, root in zip(fewer, roots)]
         if not len(rest[0]):
-            return rest, float(self.costs[place])
+            return rest, np.inf
         grams, links = [own @ own.T for own in rest], [a @ b.T for a, b in zip(rest, whole)]
         for mode in [*self.modes] * SECOND_LOOK_SWEEPS:
             target = product(without(links, mode)) @ whole[mode]
