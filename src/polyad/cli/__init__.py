@@ -24,6 +24,13 @@ Variable = Annotated[
     str | None, typer.Option("--variable", "-v", help="Which array of the file to use.")
 ]
 Folder = Annotated[Path, typer.Option("--output", "-o", help="The folder for the results.")]
+Constraints = Annotated[
+    list[str] | None,
+    typer.Option("--constraint", "-c", help="NAME for all modes, or MODE=NAME. Repeatable."),
+]
+Weights = Annotated[str | None, typer.Option(help="The array of the file that holds cell weights.")]
+Starts = Annotated[int | None, typer.Option(help="How many starts to run.  [default: 10]")]
+Seed = Annotated[int | None, typer.Option(help="The seed of the starts.  [default: 0]")]
 
 
 def _show_version(wanted: bool) -> None:
@@ -69,19 +76,10 @@ def fit(
         Path | None, typer.Option("--model", "-m", help="Fit the model in this TOML file.")
     ] = None,
     variable: Variable = None,
-    constraint: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--constraint", "-c", help="With --rank: NAME for all modes, or MODE=NAME. Repeatable."
-        ),
-    ] = None,
-    weights: Annotated[
-        str | None, typer.Option(help="The array of the file that holds cell weights.")
-    ] = None,
-    starts: Annotated[
-        int | None, typer.Option(help="How many starts to run.  [default: 10]")
-    ] = None,
-    seed: Annotated[int | None, typer.Option(help="The seed of the starts.  [default: 0]")] = None,
+    constraint: Constraints = None,
+    weights: Weights = None,
+    starts: Starts = None,
+    seed: Seed = None,
     tol: Annotated[
         float | None,
         typer.Option(help="Stop at this relative change of the loss.  [default: 1e-9]"),
@@ -95,9 +93,43 @@ def fit(
     from polyad.cli import commands
 
     options = {"starts": starts, "seed": seed, "tol": tol, "max_iter": max_iter}
-    given = {name: value for name, value in options.items() if value is not None}
-    job = commands.job(model, rank, constraint or [], variable, weights, given)
+    job = commands.job(model, rank, constraint or [], variable, weights, options)
     commands.fit(data, job, output, init, model)
+
+
+@app.command(epilog="Example: polyad rank study.nc --ranks 1-6 --constraint nonneg")
+def rank(
+    data: Data,
+    ranks: Annotated[
+        str | None,
+        typer.Option("--ranks", "-r", help="The ranks to try: 2-6, or 2,4,6.  [default: 1-8]"),
+    ] = None,
+    model: Annotated[
+        list[Path] | None,
+        typer.Option(
+            "--model", "-m", help="A PARAFAC model file for all ranks, or one for each candidate."
+        ),
+    ] = None,
+    variable: Variable = None,
+    constraint: Constraints = None,
+    weights: Weights = None,
+    starts: Starts = None,
+    seed: Seed = None,
+    workers: Annotated[int | None, typer.Option(help="How many threads to use.")] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="A folder for the table and its plot.")
+    ] = None,
+) -> None:
+    """Say how many components the data support, and why."""
+    from polyad.cli import commands
+
+    files: list[Path | None] = [*(model or [])] or [None]
+    options = {"starts": starts, "seed": seed}
+    jobs = [
+        commands.job(file, None if file else 1, constraint or [], variable, weights, options)
+        for file in files
+    ]
+    commands.rank(data, jobs, ranks, workers, output)
 
 
 @app.command(epilog="Example: polyad calibrate out/fit.nc study.nc --variable Y")

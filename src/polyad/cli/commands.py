@@ -1,6 +1,7 @@
 """What each command does: a thin shell over the library."""
 
 import os
+import re
 import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -12,6 +13,7 @@ import numpy as np
 import xarray as xr
 
 import polyad
+from polyad.diagnostics.rank import choose_rank
 from polyad.errors import ConvergenceWarning, InputError, Interrupted
 from polyad.io.arrays import NETCDF, Entry, contents, read
 from polyad.io.files import replacing
@@ -97,7 +99,7 @@ def job(
         base,
         variable=variable or base.variable,
         weights=weights or base.weights,
-        options={**base.options, **options},
+        options={**base.options, **{k: v for k, v in options.items() if v is not None}},
     )
 
 
@@ -118,19 +120,7 @@ def fit(
     _require_folder(output)
     for name in ("fit.nc", "interrupted.nc"):
         _require_other_file(output / name, path, model_file)
-    whole = _read(
-        path, job.variable, lambda name, entry: len(entry.sizes) >= 3 and name != job.weights
-    )
-    weights = None
-    if job.weights is not None:
-        given = read(path, job.weights)
-        if given.dims == default_modes(given.ndim) and given.shape != whole.shape:
-            raise InputError(f"the weights have shape {given.shape} and the data {whole.shape}")
-        weights = job.select(given.broadcast_like(whole).transpose(*whole.dims, ...))
-        weights = weights.isel(
-            {mode: 0 for mode in whole.dims if mode not in given.dims}, drop=True
-        )
-    data = job.select(whole)
+    data, weights = _selected(path, job)
     start = None if init is None else _load_fit(init)
     try:
         with warnings.catch_warnings():
@@ -147,6 +137,66 @@ def fit(
         sys.exit(130)
     print(fitted)
     _report(_write_results(fitted, output))
+
+
+def _selected(path: Path, job: ModelFile) -> tuple[xr.DataArray, xr.DataArray | None]:
+    """The cells that a job picks, and their weights."""
+    whole = _read(
+        path, job.variable, lambda name, entry: len(entry.sizes) >= 3 and name != job.weights
+    )
+    weights = None
+    if job.weights is not None:
+        given = read(path, job.weights)
+        if given.dims == default_modes(given.ndim) and given.shape != whole.shape:
+            raise InputError(f"the weights have shape {given.shape} and the data {whole.shape}")
+        weights = job.select(given.broadcast_like(whole).transpose(*whole.dims, ...))
+        weights = weights.isel(
+            {mode: 0 for mode in whole.dims if mode not in given.dims}, drop=True
+        )
+    return job.select(whole), weights
+
+
+def rank(
+    path: Path,
+    jobs: Sequence[ModelFile],
+    ranks: str | None,
+    workers: int | None,
+    output: Path | None,
+) -> None:
+    """Choose among ranks, or among the models of several files."""
+    if output is not None:
+        _require_folder(output)
+    first = jobs[0]
+    if len({repr((job.variable, job.weights, job.cells)) for job in jobs}) > 1:
+        raise InputError("the model files must have the same [data] table, or they cannot compare")
+    if len(jobs) > 1 and ranks is not None:
+        raise InputError("give either --ranks, or several model files as the candidates")
+    numbers = _ranks(ranks or "1-8")
+    data, weights = _selected(path, first)
+    models = [_spread(job.model, Labels.of(data)) for job in jobs]
+    options = {name: first.options[name] for name in ("starts", "seed") if name in first.options}
+    candidates = models if len(models) > 1 else numbers
+    choice = choose_rank(models[0], data, candidates, weights=weights, workers=workers, **options)
+    print(choice)
+    if output is not None:
+        from matplotlib.figure import Figure
+
+        write_csv(choice.table, output / "rank.csv")
+        figure = Figure((8, 4), layout="constrained")
+        polyad.plot.choose_rank(choice, ax=figure.subplots())
+        with replacing(output / "rank.png") as temporary:
+            figure.savefig(temporary, dpi=110)
+        _report([output / "rank.csv", output / "rank.png"])
+
+
+def _ranks(text: str) -> list[int]:
+    ranks: list[int] = []
+    for part in text.split(","):
+        found = re.fullmatch(r"\s*(\d{1,4})(?:\s*-\s*(\d{1,4}))?\s*", part)
+        if found is None or int(found[2] or found[1]) < int(found[1]):
+            raise InputError(f"--ranks takes ranges or numbers, as in 2-6 or 2,4,6, not {text!r}")
+        ranks.extend(range(int(found[1]), int(found[2] or found[1]) + 1))
+    return ranks
 
 
 def calibrate(

@@ -1,0 +1,128 @@
+"""The models that ``choose_rank`` compares, and the evidence on each, gathered when asked for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from polyad.cells import Cells
+from polyad.diagnostics.core_consistency import consistency
+from polyad.diagnostics.cross_validation import FOLDS, SEARCH, deal_cells, predict_folds
+from polyad.diagnostics.matching import groups_of
+from polyad.diagnostics.refitting import fit_quietly, run_all
+from polyad.diagnostics.split_half import SplitHalf, compare_halves
+from polyad.linalg import Array
+from polyad.models import Model, ParalindFit
+from polyad.models.options import Options
+
+SCREENING_STARTS, SCREENING_STEPS, THOROUGH_STEPS = 4, 16, 1000
+VALIDATION_STEPS = 200
+ENOUGH_HELD_OUT = 10_000
+# Losses below this share of the total differ by where their fits stopped, not by their models.
+NEGLIGIBLE_LOSS = 1e-13
+
+
+@dataclass(eq=False)
+class Candidate:
+    """A model with what is known about it so far."""
+
+    model: Model[Any]
+    fit: ParalindFit
+    parameters: int
+    core_consistency: float
+    thorough: bool = False
+    """Whether ``fit`` comes from a full search."""
+    halves: SplitHalf | None = None
+    errors: Array | None = None
+    """w e² of the cells that cross-validation held out."""
+    predicted: float = np.nan
+
+    @property
+    def loss(self) -> float:
+        """The loss, or the least one that means anything."""
+        return max(self.fit.loss, NEGLIGIBLE_LOSS * self.fit.record.total)
+
+
+@dataclass(frozen=True)
+class Step:
+    """What the parameters that one candidate has beyond another buy."""
+
+    gain: float
+    """The fall in the loss for each parameter."""
+    over_noise: float
+    """That gain as a multiple of the most that fitting noise would give."""
+    simpler: Candidate | None
+
+
+class Examiner:
+    """Fits and tests candidates on one array."""
+
+    def __init__(self, cells: Cells, options: Options, workers: int) -> None:
+        self.cells, self.options, self.workers = cells, options, workers
+        self.observed = int(cells.counts[0].sum())
+        self.sizes = np.array([np.count_nonzero(counts) for counts in cells.counts])
+        self._dealt: Array | None = None
+
+    def screen(self, models: Sequence[Model[Any]]) -> list[Candidate]:
+        """A short search for each model: enough to tell its gain from that of noise."""
+        tol = min(1e-4, 0.02 * self.sizes.sum() / max(self.observed, 1))
+        starts = min(SCREENING_STARTS, self.options.starts)
+        quick = replace(self.options, starts=starts, tol=tol, max_iter=SCREENING_STEPS)
+        # The last is the likeliest to be refused, so it goes first.
+        return run_all(lambda model: self._fitted(model, quick), models[::-1], self.workers)[::-1]
+
+    def _fitted(self, model: Model[Any], options: Options, init: Any = None) -> Candidate:
+        fit = fit_quietly(model, self.cells, options, init)
+        core = consistency(fit, self.cells)
+        return Candidate(model, fit, self._parameters(fit), core)
+
+    def _parameters(self, fit: Any) -> int:
+        """The loadings and estimated entries of H, less the ways to scale and mix them."""
+        count = fit.rank
+        for size, block in zip(self.sizes, fit.model._blocks(self.cells)):
+            count += (size - 1) * block.width
+            if block.estimated:
+                count += min(np.isnan(block.pattern).sum(), block.width * (fit.rank - block.width))
+        return int(count - sum(len(g.members) * (len(g.members) - 1) for g in groups_of(fit)))
+
+    def search(self, candidate: Candidate) -> None:
+        """Replace the screening fit with that of a full search."""
+        options = replace(self.options, max_iter=THOROUGH_STEPS)
+        found = self._fitted(candidate.model, options)
+        if found.loss > candidate.loss * (1 + 1e-3):
+            found = self._fitted(candidate.model, options, candidate.fit)
+        candidate.fit, candidate.core_consistency = found.fit, found.core_consistency
+        candidate.thorough = True
+
+    def step(self, simpler: Candidate | None, richer: Candidate) -> Step:
+        """The step between two candidates, or from no model at all."""
+        before = richer.fit.record.total if simpler is None else simpler.loss
+        extra = max(richer.parameters - (0 if simpler is None else simpler.parameters), 1)
+        freedom = self.observed - richer.parameters
+        variance = richer.loss / freedom if freedom > 0 else np.inf
+        # A component fitted to unit noise explains at most about (Σ √size)², which is more than
+        # its Σ size parameters: it picks the best of many directions.
+        searched = extra * np.sqrt(self.sizes).sum() ** 2 / self.sizes.sum()
+        chance = variance * max(searched, (np.sqrt(extra) + 3) ** 2)
+        return Step((before - richer.loss) / extra, (before - richer.loss) / chance, simpler)
+
+    def split(self, candidate: Candidate) -> SplitHalf:
+        """The split-half analysis."""
+        if candidate.halves is None:
+            options = replace(self.options, tol=1e-7, max_iter=VALIDATION_STEPS)
+            candidate.halves = compare_halves(candidate.model, self.cells, options, self.workers)
+        return candidate.halves
+
+    def predict(self, candidate: Candidate) -> Array:
+        """The errors on held-out cells. A large array needs only some of its folds for that."""
+        if candidate.errors is None:
+            if self._dealt is None:
+                self._dealt = deal_cells(self.cells, FOLDS, self.options.seed)
+            folds = range(min(FOLDS, -(-ENOUGH_HELD_OUT * FOLDS // self.observed)))
+            options = replace(SEARCH, starts=self.options.starts, seed=self.options.seed)
+            result, candidate.errors = predict_folds(
+                candidate.model, self.cells, self._dealt, folds, options, self.workers
+            )
+            candidate.predicted = result.explained
+        return candidate.errors

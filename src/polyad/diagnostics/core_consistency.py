@@ -1,0 +1,89 @@
+"""How far a free core would depart from the diagonal one that PARAFAC assumes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from polyad.cells import Cells, aligned
+from polyad.diagnostics.matching import Group, factors_of, groups_of, span
+from polyad.linalg import Array, norms, product, unit_rows
+from polyad.models import Fit, ParalindFit
+
+
+def core_consistency(fit: Fit, data: Any) -> float:
+    """100 × (1 − ‖G − T‖² / ‖T‖²), with T the diagonal core and G the least-squares one.
+
+    G is fitted to the observed cells under the fit's weights, with the scale in the last mode.
+    Where loadings are linearly dependent, G is the solution nearest to T.
+
+    Examples
+    --------
+    >>> import polyad
+    >>> data = polyad.simulate.planted((10, 20, 15), rank=3, noise=0.01, missing=0.2).data
+    >>> core_consistency(polyad.Parafac(3).fit(data), data) > 99
+    True
+    """
+    factors_of(fit, "core consistency")
+    assert isinstance(fit, ParalindFit)
+    return consistency(fit, Cells.of(aligned(data, fit.labels, "the data"), fit.weights))
+
+
+def consistency(fit: ParalindFit, cells: Cells) -> float:
+    """The core consistency on cells that are already checked."""
+    factors = [np.nan_to_num(factor) for factor in factors_of(fit, "core consistency")]
+    for group in groups_of(fit):
+        _settle_rotation(factors, group)
+    sizes = product([norms(factor) for factor in factors])
+    # A component that is zero has nothing on the diagonal.
+    alive = sizes > 0
+    if not alive.any():
+        return 0.0
+    units = [unit_rows(factor[alive]) for factor in factors]
+    bases = [span(unit) for unit in units]
+    maps = [np.linalg.pinv(basis @ unit.T) for basis, unit in zip(bases, units)]
+    maps[-1] = maps[-1] / sizes[alive, None]
+    departure = _multiply(_fitted_core(cells.values - fit._modelled(), cells, bases), maps)
+    return float(100 * (alive.sum() - np.vdot(departure, departure)) / fit.rank)
+
+
+def _settle_rotation(factors: list[Array], group: Group) -> None:
+    """Make components that mix orthogonal, so that the start they came from does not matter."""
+    members = group.members
+    wide = [mode for mode, width in enumerate(group.widths) if width > 1]
+    if len(wide) != 2 or min(factors[mode].shape[1] for mode in wide) < len(members):
+        return
+    scales = np.ones(len(members))
+    for mode, factor in enumerate(factors):
+        if mode not in wide:
+            profile = span(factor[members], 1)
+            scales *= factor[members] @ profile[0]
+            factor[members] = profile
+    (left, first), (right, second) = (np.linalg.qr(factors[mode][members].T) for mode in wide)
+    u, values, v = np.linalg.svd((first * scales) @ second.T)
+    factors[wide[0]][members], factors[wide[1]][members] = (left @ u * values).T, v @ right.T
+
+
+def _fitted_core(residuals: Array, cells: Cells, bases: Sequence[Array]) -> Array:
+    """The weighted least-squares core of the residuals, on orthonormal bases."""
+    if cells.observed is None and cells.weights is None:
+        return _multiply(residuals, bases)
+    from scipy.sparse.linalg import LinearOperator, cg
+
+    weights = ~np.isnan(residuals) * (1.0 if cells.weights is None else cells.weights)
+    weights /= weights.max()
+    target = _multiply(np.nan_to_num(residuals) * weights, bases)
+    back = [basis.T for basis in bases]
+
+    def normal(core: Array) -> Array:
+        return _multiply(_multiply(core.reshape(target.shape), back) * weights, bases).ravel()
+
+    operator = LinearOperator((target.size, target.size), normal, dtype=float)
+    return cg(operator, target.ravel(), rtol=1e-8)[0].reshape(target.shape)
+
+
+def _multiply(array: Array, matrices: Sequence[Array]) -> Array:
+    """Apply one matrix along each mode."""
+    for matrix in matrices:
+        array = np.tensordot(array, matrix, (0, 1))
+    return array

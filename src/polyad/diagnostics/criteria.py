@@ -1,0 +1,145 @@
+"""How each criterion of ``choose_rank`` votes on a candidate."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from polyad.diagnostics.candidates import Candidate, Examiner, Step
+from polyad.diagnostics.refitting import NotApplicableError
+from polyad.diagnostics.split_half import samples_needed
+from polyad.linalg import Array
+
+SHARE, CORE, STARTS = "share explained", "core consistency", "agreement of starts"
+HALVES, CELLS = "split-half", "cross-validation"
+MOST_POINTS = {STARTS: 1, HALVES: 4, CELLS: 2}
+CLEAR_OF_NOISE, ELBOW, FIRST_ELBOW = 2.0, 3.0, 100.0
+SOUND_CORE, POOR_CORE = 80.0, 50.0
+VETO = -100
+
+
+@dataclass(frozen=True)
+class Vote:
+    """Points for a candidate, or against it if negative; None if the criterion does not apply."""
+
+    points: int | None
+    evidence: str
+
+
+class Panel:
+    """Judges each candidate among the others. The costly criteria vote only if they can matter."""
+
+    def __init__(self, examiner: Examiner, candidates: Sequence[Candidate]) -> None:
+        self.examiner, self.candidates = examiner, candidates
+
+    def step_to(self, candidate: Candidate) -> Step:
+        """The least that a candidate gains over any simpler one, or any as simple and better."""
+        order = candidate.parameters, candidate.loss
+        simpler = [None, *(c for c in self.candidates if (c.parameters, c.loss) < order)]
+        steps = [self.examiner.step(other, candidate) for other in simpler]
+        return min(steps, key=lambda step: step.over_noise)
+
+    def step_from(self, candidate: Candidate) -> Step | None:
+        """The most that any richer candidate gains over this one."""
+        richer = [c for c in self.candidates if c.parameters > candidate.parameters]
+        steps = [self.examiner.step(candidate, other) for other in richer]
+        return max(steps, key=lambda step: step.over_noise, default=None)
+
+    def votes(self, candidate: Candidate, complete: bool = False) -> dict[str, Vote]:
+        """The votes, cheapest first. Unless ``complete``, they end once the candidate has lost."""
+        examiner, votes = self.examiner, self._cheap_votes(candidate)
+        hope = dict(MOST_POINTS)
+        sample = examiner.cells.labels.position(candidate.model.sample_mode)
+        if examiner.sizes[sample] < samples_needed(candidate.model, examiner.cells):
+            hope[HALVES] = 0
+        for name, ask in (STARTS, self._starts), (HALVES, self._halves), (CELLS, self._cells):
+            if not complete and points(votes) + sum(hope.values()) <= 0:
+                break
+            del hope[name]
+            try:
+                votes[name] = ask(candidate)
+            except NotApplicableError as error:
+                votes[name] = Vote(None, str(error))
+            votes.update(self._cheap_votes(candidate))
+        return votes
+
+    def _cheap_votes(self, candidate: Candidate) -> dict[str, Vote]:
+        core = candidate.core_consistency
+        merit = 2 if core >= SOUND_CORE else 0 if core >= POOR_CORE else -4
+        return {SHARE: self._share(candidate), CORE: Vote(merit, f"{core:.5g}")}
+
+    def _share(self, candidate: Candidate) -> Vote:
+        to, onward = self.step_to(candidate), self.step_from(candidate)
+        share = f"{100 * candidate.fit.explained:.5g}%"
+        if to.over_noise <= 1:
+            return Vote(VETO, f"{share}, a gain that fitting noise would give")
+        if onward is None:
+            return Vote(1, f"{share}, a gain beyond noise")
+        if onward.over_noise <= 1:
+            clear = to.gain >= CLEAR_OF_NOISE * onward.gain
+            return Vote(6 if clear else 4, f"{share}, and larger models gain only as noise would")
+        # Larger models still find structure, and predict better for it. So it takes a sound core
+        # or matching halves to show that this one's components are real.
+        if ratio := self._elbow(candidate):
+            return Vote(1, f"{share}, a gain {ratio:.3g} times that of any larger model")
+        past = any(self._elbow(c) for c in self.candidates if c.parameters < candidate.parameters)
+        return Vote(-6 if past else -2, f"{share}, a gain much like those of larger models")
+
+    def _elbow(self, candidate: Candidate) -> float | None:
+        """How many times the candidate's gain exceeds any further one, if that stands out."""
+        onward = self.step_from(candidate)
+        if onward is None or onward.gain <= 0:
+            return None
+        ratio = self.step_to(candidate).gain / onward.gain
+        # A first component takes all that the real ones have in common, so it always stands out.
+        return ratio if ratio >= (FIRST_ELBOW if candidate.fit.rank == 1 else ELBOW) else None
+
+    def _starts(self, candidate: Candidate) -> Vote:
+        if not candidate.thorough:
+            self.examiner.search(candidate)
+        fit = candidate.fit
+        if fit.stop_reason == "degenerate" or fit.redundant:
+            return Vote(
+                VETO, "a component is redundant" if fit.redundant else "the best fit is degenerate"
+            )
+        agreed, starts = int(fit.starts["agrees"].sum()), len(fit.starts)
+        if self.examiner.options.starts == 1:
+            return Vote(None, "there is only one start")
+        text = f"{agreed} of {starts}" + ("" if fit.converged else ", not converged")
+        return Vote(1 if agreed > 1 and fit.converged else -1, text)
+
+    def _halves(self, candidate: Candidate) -> Vote:
+        # Half of the samples can be too few to show a weak component that is real.
+        halves = self.examiner.split(candidate)
+        return Vote(4 if halves.passed else -2, f"lowest congruence {halves.congruence:.3f}")
+
+    def _cells(self, candidate: Candidate) -> Vote:
+        examiner, simpler = self.examiner, self.step_to(candidate).simpler
+        errors = examiner.predict(candidate)
+        share = f"{100 * candidate.predicted:.5g}% predicted"
+        if simpler is None:
+            return Vote(2 if candidate.predicted > 0 else -8, share)
+        better = Vote(2, f"{share}, more than by a smaller model")
+        # A model predicts no better than it fits, which often spares refitting the simpler one.
+        if _standard_score(simpler.loss / examiner.observed - errors) > 3:
+            return better
+        score = _standard_score(examiner.predict(simpler) - errors)
+        if score > 2:
+            return better
+        if score > 0:
+            return Vote(0, f"{share}, about as much as by a smaller model")
+        return Vote(-8, f"{share}, less than by a smaller model")
+
+
+def points(votes: dict[str, Vote]) -> int:
+    """The sum of the votes. A candidate stands if it is positive."""
+    return sum(vote.points or 0 for vote in votes.values())
+
+
+def _standard_score(differences: Array) -> float:
+    """The mean, in standard errors."""
+    differences = differences[~np.isnan(differences)]
+    if not differences.any():
+        return 0.0
+    differences = differences / abs(differences).max()
+    return float(differences.mean() * np.sqrt(len(differences)) / (differences.std() + 1e-16))

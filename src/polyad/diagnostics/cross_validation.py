@@ -1,0 +1,132 @@
+"""How well a model predicts cells that it was not fitted to."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from polyad.cells import Cells
+from polyad.diagnostics.refitting import (
+    NotApplicableError,
+    fit_quietly,
+    require_model,
+    require_samples,
+    reweighted,
+    run_all,
+    worker_count,
+)
+from polyad.diagnostics.tabled import Tabled
+from polyad.errors import InputError, whole_number
+from polyad.linalg import Array
+from polyad.models import Model
+from polyad.models.options import Options
+
+FOLDS = 5
+# Prediction errors settle long before the loadings do.
+SEARCH = Options(tol=1e-6, max_iter=200)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CrossValidation(Tabled):
+    """``table`` has a row for each fold. A fold's ``total`` is Σ w x² over its cells."""
+
+    @property
+    def press(self) -> float:
+        """Σ w e² over all cells, each predicted by the fit that left it out."""
+        return float(self.table["press"].sum())
+
+    @property
+    def rmse(self) -> float:
+        """The root of ``press`` for each cell."""
+        return float(np.sqrt(self.press / self.table["cells"].sum()))
+
+    @property
+    def explained(self) -> float:
+        """The share of Σ w x² that is predicted."""
+        return float(1 - self.press / self.table["total"].sum())
+
+    def _summary(self) -> list[str]:
+        return [
+            f"Cross-validation by cells in {len(self.table)} folds: {self.explained:.4%} predicted "
+            f"(RMSE {self.rmse:.5g}), against {self.table['fitted'].mean():.4%} fitted."
+        ]
+
+
+def cross_validate(
+    model: Model[Any],
+    data: Any,
+    *,
+    folds: int = FOLDS,
+    weights: Any = None,
+    starts: int = Options.starts,
+    seed: int = Options.seed,
+    workers: int | None = None,
+) -> CrossValidation:
+    """Leave out each fold of cells in turn, fit the rest, and predict the fold.
+
+    The folds depend only on the seed and on which cells are observed, so models compare fairly.
+    ``weights``, ``starts`` and ``seed`` are as for ``Model.fit``. ``workers`` is the number of
+    threads, and does not change the result.
+
+    Examples
+    --------
+    >>> import polyad
+    >>> data = polyad.simulate.planted((12, 15, 10), rank=2, noise=0.1).data
+    >>> right, over = (cross_validate(polyad.Parafac(rank), data) for rank in (2, 3))
+    >>> right.press < over.press
+    True
+    """
+    require_model(model, "cross_validate")
+    options, cells = replace(SEARCH, starts=starts, seed=seed), Cells.of(data, weights)
+    folds, threads = whole_number(folds, "folds", 2), worker_count(workers, cells)
+    require_samples(cells, cells.labels.position(model.sample_mode), 2, "cross-validation")
+    dealt = deal_cells(cells, folds, options.seed)
+    return predict_folds(model, cells, dealt, range(folds), options, threads)[0]
+
+
+def deal_cells(cells: Cells, folds: int, seed: int) -> Array:
+    """Each cell's fold, or −1 if it is missing. Every sample gives about equally to each."""
+    size, shape = cells.values.size, cells.labels.shape
+    observed = np.arange(size) if cells.observed is None else np.flatnonzero(cells.observed)
+    if len(observed) < folds:
+        raise InputError(f"{folds} folds need as many observed cells, not {len(observed)}")
+    rounds = np.tile(np.arange(folds, dtype=np.int32), (-(-len(observed) // folds), 1))
+    dealt = np.full(size, -1, dtype=np.int32)
+    dealt[observed] = np.random.default_rng(seed).permuted(rounds, axis=1).ravel()[: len(observed)]
+    return dealt.reshape(shape)
+
+
+def predict_folds(
+    model: Model[Any],
+    cells: Cells,
+    dealt: Array,
+    folds: Sequence[int],
+    options: Options,
+    workers: int,
+) -> tuple[CrossValidation, Array]:
+    """The result over the given folds, and w e² of each of their cells; NaN if not predicted."""
+    weights = np.broadcast_to(1.0 if cells.weights is None else cells.weights, dealt.shape)
+
+    def predict(fold: int) -> tuple[dict[str, Any], Array]:
+        held = dealt == fold
+        try:
+            # A start from the fit of all cells would remember the noise in those held out.
+            fit = fit_quietly(model, reweighted(cells, ~held), options)
+        except InputError as error:
+            if "too few" not in str(error):
+                raise
+            raise NotApplicableError(f"with a fold left out, {error}") from None
+        values = cells.values[held]
+        squares = weights[held] * (values - fit._modelled()[held]) ** 2
+        # A level whose cells all fell in this fold has no loadings.
+        known = ~np.isnan(squares)
+        press, total = squares[known].sum(), (weights[held] * values**2)[known].sum()
+        row = {"cells": known.sum(), "press": press, "total": total}
+        shares = {"predicted": 1 - press / total if total else np.nan, "fitted": fit.explained}
+        return {**row, **shares, "stop_reason": fit.stop_reason}, squares
+
+    rows, squares = zip(*run_all(predict, folds, workers))
+    table = pd.DataFrame(rows, pd.Index(folds, name="fold"))
+    return CrossValidation(table), np.concatenate(squares)

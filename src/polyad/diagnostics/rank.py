@@ -1,0 +1,191 @@
+"""How many components the data support."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from polyad.cells import Cells
+from polyad.diagnostics.candidates import Candidate, Examiner
+from polyad.diagnostics.criteria import Panel, Vote, points
+from polyad.diagnostics.refitting import require_model, require_samples, worker_count
+from polyad.diagnostics.tabled import Tabled
+from polyad.errors import InputError, whole_number
+from polyad.labels import listed
+from polyad.models import Model, Parafac, ParalindFit
+from polyad.models.options import Options
+
+Votes = dict[Candidate, dict[str, Vote]]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RankChoice(Tabled):
+    """``table`` has the evidence on each candidate; a cell is empty where none was needed."""
+
+    fit: ParalindFit
+    """The fit of the chosen candidate."""
+    reason: str
+    conflicts: list[str]
+    """The evidence that points another way."""
+    skipped: dict[str, str]
+    """The criteria that did not apply to the chosen candidate, and why."""
+
+    @property
+    def rank(self) -> int:
+        """The number of components of the chosen candidate."""
+        return self.fit.rank
+
+    @property
+    def model(self) -> Model[Any]:
+        """The chosen candidate."""
+        return self.fit.model
+
+    def _summary(self) -> list[str]:
+        skipped = [f"Skipped {name}: {why}." for name, why in self.skipped.items()]
+        return [self.reason, *self.conflicts, *skipped]
+
+
+def choose_rank(
+    model: Model[Any],
+    data: Any,
+    ranks: Iterable[Any] = range(1, 9),
+    *,
+    weights: Any = None,
+    starts: int = Options.starts,
+    seed: int = Options.seed,
+    workers: int | None = None,
+) -> RankChoice:
+    """The largest candidate that the evidence supports, with the reason.
+
+    The share explained, core consistency, the agreement of starts, a split-half analysis and
+    cross-validation each vote.
+
+    Parameters
+    ----------
+    model
+        A ``Parafac`` whose other settings hold at every rank.
+    ranks
+        The ranks to try, or the candidate models themselves, as PARALIND needs.
+    weights, starts, seed
+        As for ``Model.fit``.
+    workers
+        The number of threads. It does not change the result.
+
+    Examples
+    --------
+    >>> import polyad
+    >>> data = polyad.simulate.planted((20, 15, 10), rank=3, congruence=0.5, noise=0.1).data
+    >>> choose_rank(polyad.Parafac(1), data, range(1, 6)).rank
+    3
+    """
+    models, by_rank = _models(model, ranks)
+    options, cells = Options(starts, seed), Cells.of(data, weights)
+    for own in models:
+        require_samples(cells, cells.labels.position(own.sample_mode), 2, "choosing a rank")
+    examiner = Examiner(cells, options, worker_count(workers, cells))
+    candidates = examiner.screen(models)
+    panel = Panel(examiner, candidates)
+    if by_rank and panel.step_to(candidates[-1]).over_noise > 1:
+        # The largest rank can be judged only against the next.
+        with suppress(InputError):
+            beyond = _with_rank(model, candidates[-1].fit.rank + 1)
+            panel = Panel(examiner, [*candidates, *examiner.screen([beyond])])
+    chosen, votes = _choose(panel, candidates)
+    names = [
+        f"rank {c.fit.rank}" if by_rank else f"candidate {place}"
+        for place, c in enumerate(candidates)
+    ]
+    reason, conflicts = _explain(panel, chosen, votes, dict(zip(candidates, names)))
+    skipped = {name: vote.evidence for name, vote in votes[chosen].items() if vote.points is None}
+    table = _table(panel, candidates, chosen, by_rank)
+    return RankChoice(table, chosen.fit, reason, conflicts, skipped)
+
+
+def _models(model: Any, ranks: Any) -> tuple[list[Model[Any]], bool]:
+    """The candidates, and whether they were given as ranks."""
+    given = list(ranks) if isinstance(ranks, Iterable) and not isinstance(ranks, str) else []
+    if not given:
+        raise InputError(f"ranks must list the candidates, as range(1, 7) does, not be {ranks!r}")
+    if all(isinstance(item, Model) for item in given):
+        return given, False
+    require_model(model, "choose_rank")
+    numbers = sorted({whole_number(rank, "each of ranks") for rank in given})
+    return [_with_rank(model, rank) for rank in numbers], True
+
+
+def _with_rank(model: Model[Any], rank: int) -> Model[Any]:
+    if not isinstance(model, Parafac):
+        raise InputError(
+            f"a number does not describe a {type(model).__name__} model, so ranks must list the "
+            "candidate models"
+        )
+    return replace(model, rank=rank)
+
+
+def _choose(panel: Panel, candidates: Sequence[Candidate]) -> tuple[Candidate, Votes]:
+    """The largest candidate that stands; failing that, the one with least against it."""
+    votes: Votes = {}
+    for candidate in sorted(candidates, key=lambda c: (-c.parameters, c.loss)):
+        votes[candidate] = panel.votes(candidate)
+        if points(votes[candidate]) > 0:
+            return candidate, votes
+    real = [c for c in votes if panel.step_to(c).over_noise > 1] or [list(votes)[-1]]
+    chosen = max(reversed(real), key=lambda c: points(votes[c]))
+    votes[chosen] = panel.votes(chosen, complete=True)
+    return chosen, votes
+
+
+def _explain(
+    panel: Panel, chosen: Candidate, votes: Votes, names: dict[Candidate, str]
+) -> tuple[str, list[str]]:
+    """The reason for the choice, and where the evidence conflicts."""
+
+    def side(candidate: Candidate, sign: int) -> str:
+        own = votes[candidate].items()
+        return listed([f"{name} ({v.evidence})" for name, v in own if sign * (v.points or 0) > 0])
+
+    name = names[chosen]
+    if points(votes[chosen]) > 0:
+        reason = f"{name.capitalize()} is the largest that is supported: by {side(chosen, 1)}."
+    else:
+        reason = f"No candidate is well supported; {name} has the least against it."
+    conflicts = []
+    if against := side(chosen, -1):
+        conflicts.append(f"Against {name}: {against}.")
+    rivals = [c for c in votes if c.parameters > chosen.parameters]
+    if rivals := [c for c in rivals if panel.step_to(c).over_noise > 1]:
+        rival = rivals[-1]
+        support = side(rival, 1)
+        conflicts.append(
+            f"{names[rival].capitalize()} gains more than noise would"
+            + (f", and is supported by {support}" if support else "")
+            + f". Against it: {side(rival, -1)}."
+        )
+    elif chosen is next(iter(votes)) and panel.step_to(chosen).over_noise > 1:
+        onward = panel.step_from(chosen)
+        if onward is None or onward.over_noise > 1:
+            conflicts.append(f"{name.capitalize()} is the largest that was asked for; try larger.")
+    return reason, conflicts
+
+
+def _table(
+    panel: Panel, candidates: Sequence[Candidate], chosen: Candidate, by_rank: bool
+) -> pd.DataFrame:
+    rows = [
+        {
+            "rank": c.fit.rank,
+            "explained": c.fit.explained,
+            "gain": panel.step_to(c).over_noise,
+            "core_consistency": c.core_consistency,
+            "starts_agree": c.fit.starts["agrees"].mean() if c.thorough else np.nan,
+            "split_half": np.nan if c.halves is None else c.halves.congruence,
+            "predicted": c.predicted,
+            "chosen": c is chosen,
+        }
+        for c in candidates
+    ]
+    table = pd.DataFrame(rows)
+    return table.set_index("rank") if by_rank else table.rename_axis("candidate")

@@ -1,0 +1,103 @@
+"""What the diagnostics that fit share: checks, quiet fits, subsets of the data and threads."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from polyad.cells import COPIES_WITH_WEIGHTS, SMALLER, Cells
+from polyad.engine import StopReason
+from polyad.errors import InputError, whole_number
+from polyad.linalg import Array, without
+from polyad.memory import could_hold, require_memory
+from polyad.models import Model
+from polyad.models.options import Options
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+# Below this the interpreter, which threads cannot share, takes most of a fit's time.
+THREADS_FROM_CELLS = 150_000
+
+
+class NotApplicableError(InputError):
+    """A diagnostic has no meaning for these data. ``choose_rank`` goes on without it."""
+
+
+def require_model(model: Any, what: str) -> None:
+    """Raise unless ``model`` is one."""
+    if not isinstance(model, Model):
+        raise InputError(
+            f"{what} takes a model, such as Parafac(3) or fit.model, not {type(model).__name__}"
+        )
+
+
+def require_samples(cells: Cells, mode: int, needed: int, what: str) -> Array:
+    """The positions of the samples that have any observed cell, if they are enough."""
+    present = np.flatnonzero(cells.counts[mode])
+    if len(present) < needed:
+        raise NotApplicableError(
+            f"too few samples: {what} needs at least {needed}, and mode "
+            f"{cells.labels.modes[mode]!r} has {len(present)} with observed cells"
+        )
+    return present
+
+
+def fit_quietly(model: Model[Any], cells: Cells, options: Options, init: Any = None) -> Any:
+    """A fit that raises no warning. The diagnostic reports how its fits ended."""
+    fit = model._fit(cells, options, init, None)
+    if fit.stop_reason == StopReason.INTERRUPTED:
+        raise KeyboardInterrupt
+    return fit
+
+
+def reweighted(cells: Cells, factor: Array) -> Cells:
+    """The cells with their weights multiplied.
+
+    Leaving samples out by weight keeps every level in place, so that constraints which know the
+    levels, such as fixed values and shapes, still apply.
+    """
+    require_memory(8.0 * COPIES_WITH_WEIGHTS * cells.values.size, "resampling", SMALLER)
+    return replace(cells, weights=factor * (1.0 if cells.weights is None else cells.weights))
+
+
+def resampled(cells: Cells, mode: int, counts: Array) -> Cells:
+    """The cells with each sample counted so many times."""
+    return reweighted(cells, np.expand_dims(counts, without(range(cells.values.ndim), mode)))
+
+
+def level_squares(values: Array, weights: Array | None, mode: int) -> Array:
+    """Σ w x² over the observed cells of each level of a mode."""
+    axes = list(range(values.ndim))
+    weighted = values if weights is None else values * weights
+    squares = np.einsum(weighted, axes, values, axes, [mode])
+    if np.isnan(squares).any():
+        return np.nansum(weighted * values, axis=tuple(without(axes, mode)))
+    return squares
+
+
+def worker_count(workers: int | None, cells: Cells) -> int:
+    """The threads to use. By default every core, if the array is large enough to gain."""
+    if workers is not None:
+        return whole_number(workers, "workers")
+    if cells.values.size < THREADS_FROM_CELLS:
+        return 1
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    count = count or 1
+    while count > 1 and not could_hold(4.0 * count * COPIES_WITH_WEIGHTS * cells.values.nbytes):
+        count //= 2
+    return count
+
+
+def run_all(job: Callable[[Task], Result], tasks: Sequence[Task], workers: int) -> list[Result]:
+    """The result of each task, in order. Tasks share nothing, so ``workers`` cannot change it."""
+    if workers == 1 or len(tasks) == 1:
+        return [job(task) for task in tasks]
+    pool = ThreadPoolExecutor(workers)
+    try:
+        return list(pool.map(job, tasks))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)

@@ -1,0 +1,126 @@
+"""One panel for each diagnostic of rank and validation, under that diagnostic's name."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from polyad.diagnostics.cross_validation import CrossValidation
+from polyad.diagnostics.intervals import Intervals
+from polyad.diagnostics.outliers import Outliers
+from polyad.diagnostics.rank import RankChoice
+from polyad.diagnostics.split_half import SplitHalf
+from polyad.labels import Mode
+from polyad.plot.components import LONGEST_TICK, MARKERS, _name_ticks, loadings
+
+MOST_NAMED = 12
+LIMIT: dict[str, Any] = {"color": "0.4", "linestyle": "--", "linewidth": 1}
+
+
+def choose_rank(result: RankChoice, *, ax: Axes | None = None) -> Axes:
+    """Draw each criterion against the candidates. A core consistency below zero is drawn at it."""
+    table = result.table
+    ax = _panel(ax, str(table.index.name), "percent")
+    curves = {
+        "explained": 100 * table["explained"],
+        "core consistency": table["core_consistency"].clip(lower=0),
+        "starts that agree": 100 * table["starts_agree"],
+        "split-half congruence": 100 * table["split_half"],
+        "predicted": 100 * table["predicted"].clip(lower=0),
+    }
+    for place, (name, values) in enumerate(curves.items()):
+        if values.notna().any():
+            line = ("-", "--", "")[min(place, 2)]
+            ax.plot(table.index, values, linestyle=line, label=name, **_marks(place))
+    chosen = table.index[table["chosen"]][0]
+    ax.axvline(chosen, color="0.88", linewidth=10, solid_capstyle="butt", zorder=0, label="chosen")
+    ax.set_xticks(table.index[:: 1 + len(table) // 20])
+    ax.set_ylim(-5, 105)
+    return _with_legend(ax)
+
+
+def split_half(result: SplitHalf, *, ax: Axes | None = None) -> Axes:
+    """Draw the congruence of each component in each mode, and the threshold."""
+    table = result.table
+    ax = _panel(ax, "split and component", "congruence")
+    for place, mode in enumerate(table.columns):
+        ax.plot(table[mode].to_numpy(), linestyle="", label=mode, **_marks(place))
+    ax.axhline(result.threshold, label="threshold", **LIMIT)
+    _name_ticks(ax, np.array([f"{split} {component}" for split, component in table.index]))
+    return _with_legend(ax)
+
+
+def cross_validate(result: CrossValidation, *, ax: Axes | None = None) -> Axes:
+    """Draw the share that each fold's fit explains of the cells it saw, and of those it did not."""
+    ax = _panel(ax, "fold", "percent explained")
+    for place, name in enumerate(("fitted", "predicted")):
+        ax.plot(100 * result.table[name].to_numpy(), linestyle="", label=name, **_marks(place))
+    _name_ticks(ax, result.table.index.to_numpy())
+    ax.ticklabel_format(axis="y", useOffset=False)
+    return _with_legend(ax)
+
+
+def jackknife(result: Intervals, mode: Mode | None = None, *, ax: Axes | None = None) -> Axes:
+    """Draw one mode's loadings with their intervals; by default the first that has any."""
+    mode = next(iter(result.lower)) if mode is None else mode
+    lower, upper = result.lower[mode], result.upper[mode]
+    ax = loadings(result.fit, mode, ax=ax)
+    axis = lower[lower.dims[0]].values
+    for component, (low, high) in enumerate(zip(lower.values.T, upper.values.T)):
+        if axis.dtype.kind in "iufM":
+            order = np.argsort(axis, kind="stable")
+            ax.fill_between(
+                axis[order], low[order], high[order], color=f"C{component}", alpha=0.25, lw=0
+            )
+        else:
+            ax.vlines(np.arange(len(axis)), low, high, color=f"C{component}", linewidth=1)
+    ax.set_ylabel(f"loading, with {100 * result.level:g}% interval")
+    return ax
+
+
+bootstrap = jackknife
+
+
+def outliers(result: Outliers, *, ax: Axes | None = None) -> Axes:
+    """Draw each sample's residual against its leverage, and name those past a limit."""
+    table = result.table
+    ax = _panel(ax, "leverage", "mean squared residual")
+    flagged = table[table["outlier"]]
+    for place, (name, own) in enumerate(
+        (("ordinary", table[~table["outlier"]]), ("outlier", flagged))
+    ):
+        if len(own):
+            ax.plot(own["leverage"], own["residual"], linestyle="", label=name, **_marks(place))
+    for label, row in flagged.nlargest(MOST_NAMED, "residual").iterrows():
+        point, text = (row["leverage"], row["residual"]), str(label)[:LONGEST_TICK]
+        ax.annotate(text, point, (6, 3), textcoords="offset points", parse_math=False)
+    ax.axvline(result.leverage_limit, label="limits", **LIMIT)
+    ax.axhline(result.residual_limit, **LIMIT)
+    ax.margins(0.1)
+    ax.set_xlim(left=0)
+    ax.set_ylim(0, 1.12 * max(table["residual"].max(), result.residual_limit))
+    return _with_legend(ax)
+
+
+def _panel(ax: Axes | None, across: str, up: str) -> Axes:
+    if ax is None:
+        import matplotlib.pyplot as plt
+
+        ax = plt.subplots(layout="constrained")[1]
+    ax.set(xlabel=across, ylabel=up)
+    return ax
+
+
+def _marks(place: int) -> dict[str, Any]:
+    return {"color": f"C{place}", "marker": MARKERS[place % len(MARKERS)], "fillstyle": "none"}
+
+
+def _with_legend(ax: Axes) -> Axes:
+    # Left to itself, a legend drops names that begin with an underscore, and typesets dollars.
+    lines = [line for line in ax.lines if not str(line.get_label()).startswith("_child")]
+    legend = ax.legend(
+        lines, ["-"] * len(lines), fontsize="small", frameon=False, loc=2, bbox_to_anchor=(1, 1)
+    )
+    for text, line in zip(legend.get_texts(), lines):
+        text.set(text=line.get_label(), parse_math=False)
+    return ax
