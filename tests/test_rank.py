@@ -105,3 +105,13 @@ def test_command(run, tmp_path):  # noqa: F811
     assert "Candidate 1 is" in run("rank", "data.nc", "-m", "a", "-m", "b")
     assert "--ranks takes" in run("rank", "data.nc", "--ranks", "4-2", fails=True)
     assert "either" in run("rank", "data.nc", "-m", "a", "-m", "b", "-r", "2", fails=True)
+
+
+def test_a_reproducible_artefact_is_a_conflict_and_not_a_component():
+    # Four fluorophores were mixed. What is left of the scatter comes back in both halves.
+    data = real("dorrit_raw")[real("dorrit_raw", "include_sample").values.astype(bool)]
+    data = data.sel(emission=slice(250, 450, 6), excitation=slice(230, None))
+    emission, excitation = data.emission, data.excitation
+    data = data.where((emission > excitation + 10) & (abs(emission - 2 * excitation) > 10))
+    choice = polyad.choose_rank(Parafac(1, constraints="nonneg"), data, range(3, 6))
+    assert choice.rank == 4 and choice.conflicts[-1].startswith("Rank 5 gains")

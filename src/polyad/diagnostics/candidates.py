@@ -9,7 +9,7 @@ import numpy as np
 from polyad.cells import Cells
 from polyad.diagnostics.core_consistency import consistency
 from polyad.diagnostics.cross_validation import FOLDS, SEARCH, deal_cells, predict_folds
-from polyad.diagnostics.matching import groups_of
+from polyad.diagnostics.dependency_structure import free_parameters
 from polyad.diagnostics.refitting import fit_quietly, run_all
 from polyad.diagnostics.split_half import SplitHalf, compare_halves
 from polyad.linalg import Array
@@ -78,13 +78,11 @@ class Examiner:
         return Candidate(model, fit, self._parameters(fit), core)
 
     def _parameters(self, fit: Any) -> int:
-        """The loadings and estimated entries of H, less the ways to scale and mix them."""
-        count = fit.rank
-        for size, block in zip(self.sizes, fit.model._blocks(self.cells)):
-            count += (size - 1) * block.width
-            if block.estimated:
-                count += min(np.isnan(block.pattern).sum(), block.width * (fit.rank - block.width))
-        return int(count - sum(len(g.members) * (len(g.members) - 1) for g in groups_of(fit)))
+        blocks = enumerate(fit.model._blocks(self.cells))
+        structure = {mode: block.pattern for mode, block in blocks if block.pattern is not None}
+        if structure:
+            return free_parameters(structure, self.sizes.tolist(), fit.rank)
+        return int(fit.rank * (1 + (self.sizes - 1).sum()))
 
     def search(self, candidate: Candidate) -> None:
         """Replace the screening fit with that of a full search."""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from polyad.cells import Cells, aligned
-from polyad.diagnostics.matching import Group, factors_of, groups_of, span
+from polyad.diagnostics.comparison import Group, factors_of, groups_of, span
 from polyad.linalg import Array, norms, product, unit_rows
 from polyad.models import Fit, ParalindFit
 

@@ -80,19 +80,21 @@ class Panel:
             return Vote(6 if clear else 4, f"{share}, and larger models gain only as noise would")
         # Larger models still find structure, and predict better for it. So it takes a sound core
         # or matching halves to show that this one's components are real.
-        if ratio := self._elbow(candidate):
-            return Vote(1, f"{share}, a gain {ratio:.3g} times that of any larger model")
-        past = any(self._elbow(c) for c in self.candidates if c.parameters < candidate.parameters)
-        return Vote(-6 if past else -2, f"{share}, a gain much like those of larger models")
+        simpler = [c for c in self.candidates if c.parameters < candidate.parameters]
+        own, earlier = self._elbow(candidate), max(map(self._elbow, simpler), default=0.0)
+        if not own:
+            return Vote(-6 if earlier else -2, f"{share}, a gain much like those of larger models")
+        text = f"{share}, a gain {own:.3g} times that of any larger model"
+        return Vote(1, text) if own >= earlier else Vote(-3, f"{text}, but past a sharper elbow")
 
-    def _elbow(self, candidate: Candidate) -> float | None:
-        """How many times the candidate's gain exceeds any further one, if that stands out."""
+    def _elbow(self, candidate: Candidate) -> float:
+        """How many times the candidate's gain exceeds any further one; zero if it is no elbow."""
         onward = self.step_from(candidate)
         if onward is None or onward.gain <= 0:
-            return None
+            return 0.0
         ratio = self.step_to(candidate).gain / onward.gain
         # A first component takes all that the real ones have in common, so it always stands out.
-        return ratio if ratio >= (FIRST_ELBOW if candidate.fit.rank == 1 else ELBOW) else None
+        return ratio if ratio >= (FIRST_ELBOW if candidate.fit.rank == 1 else ELBOW) else 0.0
 
     def _starts(self, candidate: Candidate) -> Vote:
         if not candidate.thorough:

@@ -11,7 +11,7 @@ import xarray as xr
 from scipy.special import stdtrit
 
 from polyad.cells import Cells
-from polyad.diagnostics.matching import groups_of
+from polyad.diagnostics.comparison import groups_of
 from polyad.diagnostics.refitting import fit_quietly, require_model, require_samples, worker_count
 from polyad.diagnostics.replicates import Replicates, replicate
 from polyad.diagnostics.tabled import Tabled
@@ -161,7 +161,9 @@ def bootstrap(
     present = job.samples(FEWEST_FOR_BOOTSTRAP)
     size = len(present)
     counts = np.random.default_rng(seed).multinomial(size, np.full(size, 1 / size), resamples)
-    inflation, freedom = resamples / (resamples - 1), min(size, resamples) - 1
+    # Both the samples and the resamples vary about their own mean, which costs each a degree.
+    inflation = size / (size - 1) * resamples / (resamples - 1)
+    freedom = min(size, resamples) - 1
     return job.run(present, counts.astype(float), inflation, freedom)
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.special import betaincinv, stdtrit
 
 from polyad.cells import Cells, aligned
-from polyad.diagnostics.matching import factors_of, span
+from polyad.diagnostics.comparison import factors_of, span
 from polyad.diagnostics.refitting import level_squares, require_samples
 from polyad.diagnostics.tabled import Tabled
 from polyad.labels import Mode, listed, show

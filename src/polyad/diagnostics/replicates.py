@@ -8,7 +8,7 @@ import numpy as np
 
 from polyad.cells import Cells
 from polyad.constraints import Block
-from polyad.diagnostics.matching import Group, dependencies_of, factors_of, groups_of, match
+from polyad.diagnostics.comparison import Group, dependencies_of, factors_of, groups_of, match
 from polyad.diagnostics.refitting import fit_quietly, level_squares, resampled, run_all
 from polyad.linalg import Array, norms, solve_rows, unit_rows, without
 from polyad.models import ParalindFit

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from polyad.cells import Cells
-from polyad.diagnostics.matching import factors_of, groups_of, match
+from polyad.diagnostics.comparison import factors_of, groups_of, match
 from polyad.diagnostics.refitting import (
     fit_quietly,
     require_model,

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
+from polyad.diagnostics.dependency_structure import mixing_sets
 from polyad.errors import InputError
-from polyad.linalg import Array, linked_sets, unit_rows
+from polyad.linalg import Array, unit_rows
 from polyad.models import ParalindFit
 
 SAME_DIRECTION = 1e-7
@@ -46,10 +47,6 @@ class Group:
 def groups_of(fit: ParalindFit) -> list[Group]:
     """The components, with those together that share a profile in all modes but two."""
     matrices, modes = dependencies_of(fit), len(fit.modes)
-    shared = modes * np.eye(fit.rank)
-    for matrix in matrices.values():
-        columns = unit_rows(matrix.T)
-        shared += abs(columns @ columns.T) > 1 - 1e-12
     return [
         Group(
             members,
@@ -58,7 +55,7 @@ def groups_of(fit: ParalindFit) -> list[Group]:
                 for mode in range(modes)
             ),
         )
-        for members in linked_sets(shared >= modes - 2)
+        for members in mixing_sets(matrices, modes, fit.rank)
     ]
 
 
