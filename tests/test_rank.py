@@ -109,7 +109,8 @@ def test_command(run, tmp_path):  # noqa: F811
 
 def test_a_reproducible_artefact_is_a_conflict_and_not_a_component():
     # Four fluorophores were mixed. What is left of the scatter comes back in both halves.
-    data = real("dorrit_raw")[real("dorrit_raw", "include_sample").values.astype(bool)]
+    data = real("dorrit_raw")
+    data = data[data["include_sample"].values.astype(bool)]
     data = data.sel(emission=slice(250, 450, 6), excitation=slice(230, None))
     emission, excitation = data.emission, data.excitation
     data = data.where((emission > excitation + 10) & (abs(emission - 2 * excitation) > 10))
