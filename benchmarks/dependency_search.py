@@ -63,7 +63,7 @@ def main() -> None:
     """Run rounds of every case, and print the counts."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6))
-    parser.add_argument("--rounds", type=int, default=10, help="arrays for each case")
+    parser.add_argument("--rounds", type=int, default=8, help="arrays for each case")
     arguments = parser.parse_args()
     print(f"Seed {arguments.seed}, {arguments.rounds} arrays for each case")
     rng, rows = np.random.default_rng(arguments.seed), []
