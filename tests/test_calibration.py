@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from helpers import H13
@@ -96,7 +97,8 @@ def test_paralind_predicts_through_its_profiles():
         (lambda y: y.assign_coords(sample=y.sample + 1), "labels of y"),
         (lambda y: y.rename(sample="run"), "sample mode 'sample'"),
         (lambda y: y.where(y.sample > 1, np.inf), "infinite"),
-        (lambda y: y.where(y.sample < 2), "known in 1"),
+        (lambda y: y.where(y.sample == 2), "single standard must be pure"),
+        (lambda y: y * np.nan, "known in 0"),
         (lambda y: 0 * y, "is 0 in every sample"),
         (lambda y: np.column_stack([y, np.arange(12)]), "3 distinct scores, too few"),
         (lambda y: y.to_pandas().assign(note="ok"), "column 'note'"),
@@ -105,3 +107,33 @@ def test_paralind_predicts_through_its_profiles():
 def test_bad_concentrations(fit, y, change, message):
     with pytest.raises(polyad.InputError, match=message):
         polyad.calibrate(fit, change(y))
+
+
+def test_rounded_concentrations_are_still_proportional():
+    amounts = np.random.default_rng(1).random((10, 2))[:, [0, 0, 1]] * [1, 1 / 3, 1]
+    study = fluorescence(concentrations=amounts)
+    fit = polyad.Paralind({0: polyad.groups([2, 1])}).fit(study.data)
+    assert polyad.calibrate(fit, amounts[:, :2].round(3)).r2.min() > 0.999
+
+
+def test_a_table_is_aligned_by_its_index_even_if_that_counts_from_zero(study):
+    labels = np.arange(16)[::-1]
+    fit = polyad.Parafac(3).fit(study.data.assign_coords(sample=labels))
+    table = pd.DataFrame(study.concentrations.values, labels).sort_index()
+    assert polyad.calibrate(fit, table).r2.min() > 0.999
+    with pytest.raises(polyad.InputError, match="default index"):
+        polyad.calibrate(fit, table.reset_index(drop=True))
+
+
+def test_the_data_may_have_labels_called_analyte(study):
+    for data in (
+        study.data.rename(sample="analyte"),
+        study.data.assign_coords(analyte=study.data.sample),
+    ):
+        calibration = polyad.calibrate(polyad.Parafac(3).fit(data), study.concentrations.values)
+        np.testing.assert_allclose(calibration.predict(data), study.concentrations, atol=0.02)
+
+
+def test_a_poor_line_is_named(fit, y):
+    y[:, 0] = np.cos(np.arange(12))
+    assert "No score follows 'analyte 1' well" in str(polyad.calibrate(fit, y))

@@ -279,3 +279,18 @@ def test_a_fixed_value_wins_over_the_conventions(noisy):
     fit = polyad.Parafac(3, constraints={1: Fixed(known)}).fit(noisy)
     assert fit.loadings[1][0, :2].values.tolist() == [-1e3, 5e-3]
     assert fit.loss == pytest.approx(polyad.Parafac(3).fit(noisy).loss, rel=1e-7)
+
+
+def test_fixed_values_are_matched_by_their_labels(noisy):
+    axis = np.linspace(300.1, 301.5, 15)
+    data = xr.DataArray(noisy, {"nm": axis}, ("sample", "nm", "time"))
+    known = polyad.Parafac(3).fit(data).loadings["nm"]
+    for given_values in (
+        known.T,
+        known.assign_coords(nm=axis.round(1).astype("f4")),
+        known.to_pandas(),
+    ):
+        fit = polyad.Parafac(3, constraints={"nm": Fixed(given_values)}).fit(data)
+        np.testing.assert_array_equal(fit.loadings["nm"], known)
+    with pytest.raises(polyad.InputError, match="labels of Fixed"):
+        polyad.Parafac(3, constraints={"nm": Fixed(known.to_pandas()[::-1])}).fit(data)

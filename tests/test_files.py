@@ -188,3 +188,42 @@ def test_bad_model_files(tmp_path, text, message):
     (tmp_path / "model.toml").write_text(text)
     with pytest.raises(InputError, match=message):
         polyad.read_model(tmp_path / "model.toml").select(polyad.simulate.flow_injection().data)
+
+
+def test_netcdf_as_other_programs_write_it(noisy, tmp_path):
+    coords = {
+        "sample": np.array([f"s{n}" for n in range(12)], dtype="S"),
+        "time": ("time", np.arange(15.0), {"units": "minutes since injection"}),
+        "day": ("day", np.arange(10), {"units": "days since 2020-01-01"}),
+    }
+    noisy[1, 2, 3] = 9.969209968386869e36
+    data = xr.DataArray(noisy, coords, tuple(coords), "X")
+    data.to_netcdf(tmp_path / "x.nc", engine="scipy", encoding={"X": {"_FillValue": None}})
+    (tmp_path / "model.toml").write_text(
+        "type = 'parafac'\nrank = 3\n[data.cells]\n"
+        "sample = {drop = ['s3']}\nday = {from = 2020-01-02, drop = [2020-01-05]}"
+    )
+    found = polyad.read(tmp_path / "x.nc")
+    assert np.argwhere(found.isnull().values).tolist() == [[1, 2, 3]]
+    assert found.time.attrs["units"] == "minutes since injection"
+    assert polyad.read_model(tmp_path / "model.toml").select(found).shape == (11, 15, 8)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        np.array([b"a", b"\xb5", b"c", b"d"]),
+        np.array(["a", np.nan, "c", "d"], dtype=object),
+        np.arange(4, dtype=">f8"),
+        pd.date_range("2020-01-01", periods=4).date,
+        pd.date_range("2020-01-01", periods=4, tz="Europe/Copenhagen"),
+        pd.period_range("2020-01", periods=4, freq="M"),
+        pd.interval_range(0, 4),
+    ],
+    ids=["bytes", "blank", "big-endian", "date", "zone", "period", "interval"],
+)
+def test_a_loaded_fit_accepts_its_own_data(labels, noisy, tmp_path):
+    data = xr.DataArray(noisy[:, :4], {"b": labels}, ("a", "b", "c"), attrs={"note": pd.NA})
+    fit = polyad.Parafac(2).fit(data)
+    fit.save(tmp_path / "fit.nc")
+    assert polyad.load(tmp_path / "fit.nc").project(data).loss == pytest.approx(fit.loss)

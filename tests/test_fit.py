@@ -145,3 +145,32 @@ def test_loadings_are_plotted_on_their_axes(fit):
     for line, component in zip(ax.lines, fit.loadings["emission"].T):
         np.testing.assert_array_equal(line.get_xydata().T, [component.emission, component])
     assert len({line.get_linestyle() for line in ax.lines[:3]}) == 3
+
+
+@pytest.mark.parametrize("how", ["gaps", "weights", "varying weights"])
+def test_cells_that_no_fitted_sample_had_stay_out_of_a_projection(how):
+    ridged = polyad.simulate.fluorescence(8, 2, scatter="present").data
+    kept = polyad.simulate.fluorescence(8, 2).data.notnull()
+    weights = {"gaps": None, "weights": kept.values, "varying weights": kept * kept.sample}[how]
+    fit = polyad.Parafac(2).fit(ridged.where(kept) if weights is None else ridged, weights=weights)
+    xr.testing.assert_allclose(
+        fit.project(ridged).scores, fit.scores, atol=1e-4 * float(fit.scores.max())
+    )
+
+
+def test_a_list_of_labelled_samples_keeps_its_labels(study, fit):
+    first, second = study.data[0], study.data[1]
+    xr.testing.assert_allclose(
+        fit.project([first, second]).scores, fit.project(study.data[:2]).scores
+    )
+    with pytest.raises(polyad.InputError, match="same labels"):
+        fit.project([first[::-1], second])
+
+
+def test_a_model_that_runs_wild_in_the_gaps_is_named():
+    rng = np.random.default_rng(0)
+    loadings = [rng.random((size, 1)) + 0.5 for size in (6, 8, 8)]
+    loadings[1][0], loadings[2][0] = 100, 100
+    data = outer(loadings)
+    data[:, 0, 0] = np.nan
+    assert "far larger in the missing cells" in str(polyad.Parafac(1).fit(data))

@@ -50,7 +50,7 @@ def test_equation_10_leaves_the_first_two_components_unique():
     fit = polyad.Paralind({0: H10}).fit(truth.data)
     assert congruence(truth, fit)[:2].min() > 0.999
     assert (fit.scores[:, 2] == fit.scores[:, 3]).all()
-    assert "share a profile (2 and 3)" in str(fit)
+    assert "Components 2 and 3 can mix in mode_1 and mode_2" in str(fit)
 
 
 @pytest.mark.parametrize("missing", [0.0, 0.2])

@@ -12,12 +12,21 @@ if TYPE_CHECKING:
     from polyad import plot, simulate
     from polyad.constraints import Closure, Fixed, Monotone, NonNeg, Orthogonal, Smooth, Unimodal
     from polyad.diagnostics.calibration import Calibration, calibrate
+    from polyad.diagnostics.core_consistency import core_consistency
+    from polyad.diagnostics.cross_validation import cross_validate
+    from polyad.diagnostics.dependency_search import find_dependencies
+    from polyad.diagnostics.intervals import bootstrap, jackknife
+    from polyad.diagnostics.outliers import outliers
+    from polyad.diagnostics.rank import choose_rank
+    from polyad.diagnostics.split_half import split_half
+    from polyad.diagnostics.uniqueness import uniqueness
     from polyad.engine import Als, Auto, GaussNewton
-    from polyad.errors import ConvergenceWarning, InputError, Interrupted
+    from polyad.errors import ConvergenceWarning, InputError, Interrupted, UniquenessWarning
     from polyad.io.arrays import read
     from polyad.io.model_file import read_model
     from polyad.io.saved import load
     from polyad.models import Fit, Model, Parafac, Paralind, Pattern, Projection, groups
+    from polyad.models.algorithms import Atld, Dtld, Int, Int2, Swatld
 
 _SUBMODULES = ("plot", "simulate")
 _HOMES = {
@@ -33,7 +42,7 @@ _HOMES = {
     "diagnostics.uniqueness": ("uniqueness",),
     "engine": ("Als", "Auto", "GaussNewton"),
     "models.algorithms": ("Atld", "Dtld", "Int", "Int2", "Swatld"),
-    "errors": ("ConvergenceWarning", "InputError", "Interrupted"),
+    "errors": ("ConvergenceWarning", "InputError", "Interrupted", "UniquenessWarning"),
     "io.arrays": ("read",),
     "io.model_file": ("read_model",),
     "io.saved": ("load",),
@@ -42,14 +51,18 @@ _HOMES = {
 
 __all__ = [
     "Als",
+    "Atld",
     "Auto",
     "Calibration",
     "Closure",
     "ConvergenceWarning",
+    "Dtld",
     "Fit",
     "Fixed",
     "GaussNewton",
     "InputError",
+    "Int",
+    "Int2",
     "Interrupted",
     "Model",
     "Monotone",
@@ -60,15 +73,26 @@ __all__ = [
     "Pattern",
     "Projection",
     "Smooth",
+    "Swatld",
     "Unimodal",
+    "UniquenessWarning",
     "__version__",
+    "bootstrap",
     "calibrate",
+    "choose_rank",
+    "core_consistency",
+    "cross_validate",
+    "find_dependencies",
     "groups",
+    "jackknife",
     "load",
+    "outliers",
     "plot",
     "read",
     "read_model",
     "simulate",
+    "split_half",
+    "uniqueness",
 ]
 
 

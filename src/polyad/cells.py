@@ -100,6 +100,11 @@ def as_array(data: Any, what: str) -> Any:
             f"{what} must be one array, not a Dataset; pick one of "
             f"{', '.join(map(repr, data.data_vars))}"
         )
+    if isinstance(data, list | tuple) and data and all(isinstance(d, xr.DataArray) for d in data):
+        try:
+            data = xr.concat(data, "sample", join="exact", coords="different", compat="equals")
+        except ValueError:
+            raise InputError(f"the arrays that make up {what} must have the same labels") from None
     if not isinstance(data, xr.DataArray | np.ndarray):
         try:
             data = np.ma.asarray(data) if isinstance(data, list | tuple) else np.asarray(data)

@@ -70,7 +70,7 @@ def plain(value: Any) -> Any:
         return plain(value.tolist())
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
-    return None if value != value else value
+    return None if isinstance(value, float) and np.isnan(value) else value
 
 
 def build(given: Any, kinds: Mapping[str, type[D]], what: str) -> D:

@@ -12,6 +12,10 @@ class ConvergenceWarning(UserWarning):
     """A fit was returned that has not reached an optimum."""
 
 
+class UniquenessWarning(UserWarning):
+    """A result rests on components that the data hardly determine."""
+
+
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C during a fit. ``fit`` holds the best solution found until then."""
 

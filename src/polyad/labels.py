@@ -35,6 +35,9 @@ class Labels:
         for taken in RESERVED:
             if taken in modes:
                 raise InputError(f"a mode cannot be called {taken!r}, which results use; rename it")
+        for place, mode in enumerate(modes):
+            if mode in map(str, range(-data.ndim, data.ndim)) and mode != str(place):
+                raise InputError(f"mode {mode!r} could be taken for a position; rename it")
         coords = data.coords.to_dataset()
         if len(coords.variables) > len(coords.xindexes):
             # Index coordinates cannot be changed in place, but the others can.
@@ -130,7 +133,8 @@ def same_labels(first: Array, second: Array) -> Array:
         return np.isclose(first, second, rtol=4 * float(rounding), atol=0, equal_nan=True)
     if kinds in ("MM", "mm"):
         return first == second
-    return np.array([a == b for a, b in zip(first.tolist(), second.tolist())], dtype=bool)
+    # As text, so that NaN equals itself and labels of any type match their saved form.
+    return np.array([str(a) == str(b) for a, b in zip(first.tolist(), second.tolist())], dtype=bool)
 
 
 def show(label: Any) -> str:

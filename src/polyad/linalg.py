@@ -5,7 +5,7 @@ matrix* is (start, component, component) when all levels of a mode share it, and
 (start, level, component, component) when weights give each level its own.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache, reduce
 from operator import mul
 from typing import Any
@@ -42,7 +42,7 @@ def product(arrays: Sequence[Array]) -> Array:
     return reduce(mul, arrays)
 
 
-def without(items: Sequence[Any], *positions: int) -> list[Any]:
+def without(items: Iterable[Any], *positions: int) -> list[Any]:
     """The items at all other positions."""
     return [item for position, item in enumerate(items) if position not in positions]
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from polyad.description import Described
 from polyad.errors import InputError, whole_number
-from polyad.linalg import Array
+from polyad.linalg import TINY, Array, norms
 
 Solver = Callable[[Array, Array, Array], Array]
 """(Gram matrix, target, current factor) → the factor with the least loss."""
@@ -108,6 +108,25 @@ class Constraint(Described):
 
     def rows(self, axis: Axis, rank: int) -> Rows | None:
         """The linear conditions that it puts on each level, if it is of that kind."""
+        return None
+
+    def strain(self, moves: Array, loadings: Array, axis: Axis) -> Array | None:
+        """How each of some (move, component, level) changes would break it, if it is an equality.
+
+        The result is (move, condition), and linear in the moves.
+        """
+        rows = self.rows(axis, len(loadings))
+        if rows is None or not rows.equalities:
+            return None
+        stated = np.broadcast_to(~np.isnan(rows.bounds.T), (len(rows), loadings.shape[1]))
+        reach = abs(rows.coefficients) @ norms(loadings) + TINY
+        return (rows.coefficients @ moves / reach[:, None])[:, stated]
+
+    def margins(self, columns: Array, like: Array, axis: Axis) -> Array | None:
+        """What must not be negative in (…, component, level) columns, if it is an inequality.
+
+        The result is (…, component, condition), and linear in columns near the feasible ``like``.
+        """
         return None
 
     def distinctions(self, rank: int) -> Array:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from polyad.constraints.base import Axis, Constraint, Rows
 from polyad.description import numbers
@@ -27,6 +28,9 @@ class NonNeg(Constraint):
     def rows(self, axis: Axis, rank: int) -> Rows:
         columns = self.columns(rank)
         return Rows(identity(rank)[columns], np.zeros((1, len(columns))))
+
+    def margins(self, columns: Array, like: Array, axis: Axis) -> Array:
+        return columns
 
     def fixes_sign(self) -> bool:
         return True
@@ -74,13 +78,18 @@ class Fixed(Constraint):
         super().__post_init__()
         given, labels = self.values, self.labels
         if hasattr(given, "dims") and given.dims:
-            given = given.transpose(..., "component", missing_dims="ignore")
+            columns = [dim for dim in given.dims if dim in ("component", "analyte")]
+            given = given.transpose(..., *columns)
             labels = given[given.dims[0]].values if given.dims[0] in given.coords else labels
+        elif isinstance(given, pd.Series | pd.DataFrame) and not isinstance(
+            given.index, pd.RangeIndex
+        ):
+            labels = given.index.to_numpy()
         values = numbers(given, "the values of Fixed")
         if values.ndim not in (1, 2) or np.isnan(values).all():
             raise InputError("Fixed needs a (level, component) matrix with at least one number")
         self._set(values=values.reshape(len(values), -1))
-        self._set(labels=None if labels is None else _as_text(labels))
+        self._set(labels=None if labels is None else tuple(_comparable(labels).tolist()))
 
     def _known(self, axis: Axis, rank: int) -> Array:
         """The values as a (level, component) matrix over all components."""
@@ -91,8 +100,10 @@ class Fixed(Constraint):
                 f"Fixed on mode {axis.name!r} needs values of shape "
                 f"{(len(axis.used), len(columns))} (level, component), not {(levels, width)}"
             )
-        if not (self.labels is None or axis.labels is None or self.labels == _as_text(axis.labels)):
-            raise InputError(f"the labels of Fixed do not match those of mode {axis.name!r}")
+        if self.labels is not None and axis.labels is not None:
+            own, theirs = _comparable(self.labels), _comparable(axis.labels)
+            if own.shape != theirs.shape or (own != theirs).any():
+                raise InputError(f"the labels of Fixed do not match those of mode {axis.name!r}")
         known = np.full((levels, rank), np.nan)
         known[:, columns] = self.values if width == len(columns) else self.values[:, columns]
         return known
@@ -114,8 +125,11 @@ class Fixed(Constraint):
         np.copyto(loadings, known, where=~np.isnan(known))
 
 
-def _as_text(labels: Any) -> tuple[str, ...]:
+def _comparable(labels: Any) -> Array:
+    """Labels as text, which a model file can hold. Numbers are spelt as in their own precision."""
     labels = np.asarray(labels)
     if labels.dtype.kind in "iuf":
-        return tuple(f"{label:.12g}" for label in labels.tolist())
-    return tuple(str(label) for label in labels)
+        return np.array([f"{float(str(label)):.12g}" for label in labels])
+    if labels.dtype.kind in "mM":
+        return np.array(pd.Index(labels).astype(str), dtype=str)
+    return np.array([str(label) for label in labels])

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from polyad.constraints.base import Constraint
+from polyad.constraints.base import Axis, Constraint
 from polyad.linalg import RIDGE, TINY, Array, identity, norms, times_rows
 
 INNER_ROUNDS = 3
@@ -15,6 +15,12 @@ class Orthogonal(Constraint):
     """The columns are orthogonal to each other. Their lengths stay free."""
 
     name = "orthogonal"
+
+    def strain(self, moves: Array, loadings: Array, axis: Axis) -> Array:
+        columns = self.columns(len(loadings))
+        lengths = norms(loadings[columns])[:, None] + TINY
+        overlaps = (moves[:, columns] / lengths) @ (loadings[columns] / lengths).T
+        return (overlaps + overlaps.mT)[:, *np.triu_indices(len(columns), 1)]
 
     @staticmethod
     def solve(gram: Array, target: Array, current: Array) -> Array:

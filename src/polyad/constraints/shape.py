@@ -18,6 +18,14 @@ class Shape(Constraint):
     def turning_points(self, size: int) -> Array:
         """The numbers of leading levels that may form the rising part."""
 
+    def margins(self, columns: Array, like: Array, axis: Axis) -> Array:
+        order = np.argsort(axis.points, kind="stable")
+        rising = np.arange(len(order) - 1) < self._peaks(like[:, order])[:, None]
+        return np.diff(columns[..., order]) * np.where(rising, 1.0, -1.0)
+
+    def _peaks(self, ordered: Array) -> Array:
+        return ordered.argmax(axis=1)
+
     def solver(self, axis: Axis, nonneg: bool) -> Solver:
         """The update of a single column."""
         order = np.argsort(axis.points, kind="stable")
@@ -74,6 +82,9 @@ class Monotone(Shape):
 
     def turning_points(self, size: int) -> Array:
         return np.array({True: [size], False: [0], None: [size, 0]}[self.increasing])
+
+    def _peaks(self, ordered: Array) -> Array:
+        return (ordered[:, -1] > ordered[:, 0]) * ordered.shape[1]
 
     def fixes_sign(self) -> bool:
         return self.increasing is not None

@@ -10,7 +10,7 @@ import numpy as np
 from polyad.constraints.base import Axis, Constraint, Rows, Solver
 from polyad.description import numbers
 from polyad.errors import InputError, whole_number
-from polyad.linalg import Array, per_level, solve_rows
+from polyad.linalg import TINY, Array, norms, per_level, solve_rows
 
 MOST_DEFAULT_KNOTS = 35
 MOST_JOINT_CELLS = 5 * 10**7
@@ -37,6 +37,16 @@ class Smooth(Constraint):
             self._set(knots=tuple(sorted(numbers(self.knots, "knots").ravel().tolist())))
         elif self.knots is not None:
             self._set(knots=whole_number(self.knots, "knots", 0))
+
+    def strain(self, moves: Array, loadings: Array, axis: Axis) -> Array | None:
+        columns = self.columns(len(loadings))
+        if len(columns) == len(loadings):
+            return None  # Any mix of splines is a spline.
+        basis, own = (
+            self.basis(axis),
+            moves[:, columns] / (norms(loadings[columns])[:, None] + TINY),
+        )
+        return (own - own @ basis.T @ basis).reshape(len(moves), -1)
 
     def basis(self, axis: Axis) -> Array:
         """An orthonormal (function, level) basis of the splines."""

@@ -1,48 +1,71 @@
 """Turn scores into concentrations."""
 
 import os
+import warnings
 from dataclasses import dataclass
+from functools import cached_property
+from textwrap import fill
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from polyad.cells import as_array
-from polyad.errors import InputError
-from polyad.labels import Labels, listed, same_labels, show
-from polyad.linalg import TINY, Array, linked_sets, unit_rows
+from polyad.diagnostics.concentrations import Concentrations
+from polyad.diagnostics.matching import SAME_MIX, absent_from_standards, candidate_mixes, match
+from polyad.diagnostics.second_order import score_errors, with_interferents
+from polyad.diagnostics.uniqueness import MOST_UNKNOWNS
+from polyad.errors import InputError, UniquenessWarning
+from polyad.labels import listed, show
+from polyad.linalg import TINY, Array, frozen, product, unit_rows, without
 from polyad.models import ParalindFit
+from polyad.models.identify.of_fit import fitted_modes, spare_cells
+from polyad.models.identify.verdict import SURFACE, Verdict
 
-PROPORTIONAL = 1 - 1e-9
-"""The cosine from which two analytes' concentrations count as proportional."""
+DETECTION = 3.3
+"""Standard errors between a blank and the limit of detection: 5% of each kind of false result."""
+POOR_R2 = 0.8
+LEAST_SELECTIVITY = 0.01
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Calibration:
-    """One straight line for each analyte, from a score to its concentration.
-
-    ``reference`` holds the known concentrations. By analyte, ``mix`` gives the sample-mode
-    profiles that make up its score, and ``slope`` and ``intercept`` its line.
-    """
+    """One straight line for each analyte, from a score to its concentration."""
 
     fit: ParalindFit
-    reference: xr.DataArray
-    mix: xr.DataArray
-    slope: xr.DataArray
-    intercept: xr.DataArray
+    known: Concentrations
+    mix: Array
+    """(analyte, profile): the sample-mode profiles that make up each analyte's score."""
+    lines: Array
+    """(slope or intercept, analyte)."""
+
+    def __post_init__(self) -> None:
+        for array in self.mix, self.lines, self.known.values:
+            frozen(array)
 
     @property
     def analytes(self) -> list[Any]:
         """The analytes' labels, in the order in which they were given."""
-        return self.reference[self.reference.dims[1]].values.tolist()
+        return self.known.analytes.tolist()
 
     @property
     def components(self) -> dict[Any, list[int]]:
         """For each analyte, the components whose scores are the one that it is matched to."""
         matrix = self.fit.dependencies[self.fit.sample_mode].values
-        same = abs(unit_rows(self.mix.values) @ unit_rows(matrix.T).T) > PROPORTIONAL
+        same = abs(unit_rows(self.mix) @ unit_rows(matrix.T).T) > SAME_MIX
+        # A profile that no component has alone is seen through all that use it.
+        same = np.where(same.any(axis=1, keepdims=True), same, (self.mix != 0) @ (matrix != 0))
         return {name: np.flatnonzero(row).tolist() for name, row in zip(self.analytes, same)}
+
+    @property
+    def slope(self) -> xr.DataArray:
+        """The concentration for one unit of each analyte's score."""
+        return self.known.by_analyte(self.lines[0], "slope")
+
+    @property
+    def intercept(self) -> xr.DataArray:
+        """The concentration at a score of zero."""
+        return self.known.by_analyte(self.lines[1], "intercept")
 
     @property
     def fitted(self) -> xr.DataArray:
@@ -52,32 +75,70 @@ class Calibration:
     @property
     def rmsec(self) -> xr.DataArray:
         """The root mean squared error of calibration, by analyte."""
-        return self._by_analyte(np.sqrt(np.nanmean(self._errors() ** 2, axis=0)), "rmsec")
+        return self.known.by_analyte(np.sqrt(np.nanmean(self._errors**2, axis=0)), "rmsec")
 
     @property
     def r2(self) -> xr.DataArray:
         """The share of each analyte's variance that its line explains."""
-        errors = self._errors()
-        spread = np.nanvar(np.where(np.isnan(errors), np.nan, self.reference.values), axis=0)
-        unexplained = np.nanmean(errors**2, axis=0) / np.where(spread > 0, spread, np.nan)
-        return self._by_analyte(1 - unexplained, "r2")
+        spread = np.nanvar(np.where(np.isnan(self._errors), np.nan, self.known.values), axis=0)
+        unexplained = np.nanmean(self._errors**2, axis=0) / np.where(spread > 0, spread, np.nan)
+        return self.known.by_analyte(1 - unexplained, "r2")
+
+    @property
+    def surface(self) -> list[Any]:
+        """The analytes whose components are held in place only by noise or a small model error."""
+        status = [] if self._verdict is None else self._verdict.status
+        flagged = {component for component, own in enumerate(status) if own == SURFACE}
+        return [name for name, own in self.components.items() if flagged.intersection(own)]
+
+    @property
+    def sensitivity(self) -> xr.DataArray:
+        """The signal, for one unit of concentration, that only the analyte can account for."""
+        return self.known.by_analyte(self._merits["sensitivity"].to_numpy(), "sensitivity")
+
+    @property
+    def selectivity(self) -> xr.DataArray:
+        """The sensitivity as a share of the analyte's whole signal."""
+        return self.known.by_analyte(self._merits["selectivity"].to_numpy(), "selectivity")
+
+    @property
+    def detection_limit(self) -> xr.DataArray:
+        """The least concentration that can be told from none."""
+        return self.known.by_analyte(self._merits["detection_limit"].to_numpy(), "detection_limit")
 
     @property
     def table(self) -> pd.DataFrame:
-        """Each analyte's components, line and errors."""
-        columns = {
-            "slope": self.slope,
-            "intercept": self.intercept,
-            "rmsec": self.rmsec,
-            "r2": self.r2,
-        }
-        table = pd.DataFrame({name: own.to_series() for name, own in columns.items()})
+        """Each analyte's components, line, errors and figures of merit."""
+        columns = self.slope, self.intercept, self.rmsec, self.r2
+        table = pd.DataFrame({own.name: own.to_series() for own in columns}).join(self._merits)
         table.insert(0, "components", [" ".join(map(str, c)) for c in self.components.values()])
         return table
 
-    def predict(self, new: Any, *, weights: Any = None) -> xr.DataArray:
-        """The (sample, analyte) concentrations of new samples."""
-        return self._concentrations(self.fit.project(new, weights=weights).profiles)
+    def predict(
+        self, new: Any, *, weights: Any = None, interferents: int = 0, seed: int = 0
+    ) -> xr.DataArray:
+        """The (sample, analyte) concentrations of new samples.
+
+        ``interferents`` is the number of components that they hold and the fit has not seen. These
+        are fitted from the new samples, beside the known ones. The result then has the
+        ``sensitivity``, ``selectivity`` and ``detection_limit`` in their presence as coordinates.
+        """
+        if interferents == 0:
+            return self._concentrations(self.fit.project(new, weights=weights).profiles)
+        wider = with_interferents(self.fit, self.fit.new_cells(new, weights), interferents, seed)
+        unexpected = np.r_[self._unexpected, np.ones(interferents, dtype=bool)]
+        merits = self._merits_in(wider, unexpected)
+        for name in merits.index[merits["selectivity"] < LEAST_SELECTIVITY]:
+            warnings.warn(
+                f"The interferents can imitate over 99% of the signal of analyte {show(name)}, so "
+                "its prediction rests on constraints or on noise.",
+                UniquenessWarning,
+                stacklevel=2,
+            )
+        found = self._concentrations(wider.profiles[wider.sample_mode][:, : self.mix.shape[1]])
+        return found.assign_coords(
+            {str(k): (self.known.mode, v.to_numpy()) for k, v in merits.items()}
+        )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit and its regressions to a netCDF file, which ``polyad.load`` reads."""
@@ -85,24 +146,62 @@ class Calibration:
 
         save(self, path)
 
-    def _errors(self) -> Array:
-        return self.fitted.values - self.reference.values
-
-    def _by_analyte(self, values: Array, name: str) -> xr.DataArray:
-        return self.slope.copy(data=values).rename(name)
-
     def _concentrations(self, profiles: xr.DataArray) -> xr.DataArray:
-        values = profiles.values @ self.mix.values.T * self.slope.values + self.intercept.values
-        samples = profiles.isel(profile=0, drop=True)
-        array = samples.expand_dims({self.slope.dims[0]: len(self.slope)}, axis=1).copy(data=values)
-        array = array.assign_coords(self.slope.coords).assign_attrs(self.reference.attrs)
-        return array.rename("concentration")
+        values = profiles.values @ self.mix.T * self.lines[0] + self.lines[1]
+        return self.known.by_sample(values, profiles)
+
+    @cached_property
+    def _errors(self) -> Array:
+        return self.fitted.values - self.known.values
+
+    @cached_property
+    def _verdict(self) -> Verdict | None:
+        return self.fit.verdict(MOST_UNKNOWNS)
+
+    @property
+    def _unexpected(self) -> Array:
+        """The profiles of interferents: matched to no analyte, and absent from the standards."""
+        standards = np.isfinite(self._errors).sum(axis=1) > 0
+        absent = absent_from_standards(self.fit.profiles[self.fit.sample_mode].values, standards)
+        return absent & ~self.mix.any(axis=0)
+
+    @cached_property
+    def _merits(self) -> pd.DataFrame:
+        return self._merits_in(self.fit, self._unexpected)
+
+    def _merits_in(self, fit: ParalindFit, unexpected: Array) -> pd.DataFrame:
+        mixes = np.pad(self.mix, [(0, 0), (0, len(unexpected) - self.mix.shape[1])])
+        together, alone = score_errors(fit, mixes, unexpected)
+        sensitivity = 1 / (together * abs(self.lines[0]) + TINY)
+        noise = np.sqrt(fit.loss / max(spare_cells(fit), 1))
+        # The line itself is uncertain at zero concentration only if it has an intercept.
+        amounts = np.where(np.isnan(self._errors), np.nan, self.known.values)
+        count, free = (~np.isnan(amounts)).sum(axis=0), self.lines[1] != 0
+        spread = count * np.where(free, np.nanvar(amounts, axis=0), np.inf)
+        leverage = np.nanmean(amounts**2, axis=0) / spread
+        scatter = np.nansum(self._errors**2, axis=0) / np.maximum(count - 2, 1)
+        limit = DETECTION * np.sqrt((noise / sensitivity) ** 2 + leverage * scatter)
+        columns = {
+            "sensitivity": sensitivity,
+            "selectivity": alone / together,
+            "detection_limit": limit,
+        }
+        return pd.DataFrame(columns, pd.Index(self.known.analytes, name=self.known.mode))
+
+    def notes(self) -> list[str]:
+        """What a user of these concentrations should know."""
+        notes = self.fit.warnings()
+        if self.surface:
+            notes.append(_surface_note(self.surface))
+        if poor := [show(name) for name, r2 in zip(self.analytes, self.r2.values) if r2 < POOR_R2]:
+            notes.append(f"No score follows {listed(poor)} well: R² is below {POOR_R2}.")
+        return notes
 
     def __repr__(self) -> str:
-        how = "with an intercept" if self.intercept.any() else "through the origin"
-        table = self.table if self.intercept.any() else self.table.drop(columns="intercept")
+        how = "with an intercept" if self.lines[1].any() else "through the origin"
+        table = self.table if self.lines[1].any() else self.table.drop(columns="intercept")
         lines = [f"Calibration {how}", table.to_string(float_format="{:.4g}".format)]
-        return "\n".join([*lines, *self.fit.warnings()])
+        return "\n".join([*lines, *(fill(note, 96) for note in self.notes())])
 
 
 def calibrate(fit: ParalindFit, y: Any, *, intercept: bool = False) -> Calibration:
@@ -122,6 +221,16 @@ def calibrate(fit: ParalindFit, y: Any, *, intercept: bool = False) -> Calibrati
     intercept
         Whether each line has an intercept. By default it goes through the origin.
 
+    Raises
+    ------
+    InputError
+        If an analyte's scores are not unique.
+
+    Warns
+    -----
+    UniquenessWarning
+        If an analyte's component is held in place only by noise or a small model error.
+
     Examples
     --------
     >>> import polyad
@@ -132,135 +241,39 @@ def calibrate(fit: ParalindFit, y: Any, *, intercept: bool = False) -> Calibrati
     """
     if not isinstance(fit, ParalindFit):
         raise InputError(f"calibrate needs a PARAFAC or PARALIND fit, not a {type(fit).__name__}")
-    reference = _reference(fit, y)
-    mixes = _candidate_mixes(fit.dependencies[fit.sample_mode].values)
-    scores = fit.profiles[fit.sample_mode].values @ mixes.T
-    known = np.where(np.isnan(scores).any(axis=1, keepdims=True), np.nan, reference.values)
-    names = reference[reference.dims[1]].values
-    lines = np.array([_lines(scores, own, intercept, name) for own, name in zip(known.T, names)])
-    chosen = _match(lines[:, 2], known, names)
-    slope, offset, _ = lines[np.arange(len(names)), :, chosen].T
-    return assemble(fit, reference, mixes[chosen], slope, offset)
+    known, sample = Concentrations.of(y, fit), fit.labels.position(fit.sample_mode)
+    dependency = fit.dependencies[sample].values
+    mixes = candidate_mixes(dependency)
+    overlaps = product([m.loadings @ m.loadings.T for m in without(fitted_modes(fit), sample)])
+    signals = np.sqrt(abs(np.vecdot(mixes @ dependency @ overlaps, mixes @ dependency)))
+    scores = fit.profiles[sample].values @ mixes.T
+    chosen, lines = match(scores, signals, known.values, known.analytes, intercept)
+    calibration = Calibration(fit, known, mixes[chosen], lines)
+    _require_unique_scores(calibration, sample)
+    if calibration.surface:
+        warnings.warn(_surface_note(calibration.surface), UniquenessWarning, stacklevel=2)
+    return calibration
 
 
-def assemble(
-    fit: ParalindFit, reference: xr.DataArray, mix: Array, slope: Array, intercept: Array
-) -> Calibration:
-    """A calibration from its plain arrays."""
-    analyte = reference.dims[1]
-    coords = {analyte: reference[analyte].variable}
-    return Calibration(
-        fit,
-        reference,
-        xr.DataArray(mix, coords, (analyte, "profile"), "mix"),
-        xr.DataArray(slope, coords, (analyte,), "slope"),
-        xr.DataArray(intercept, coords, (analyte,), "intercept"),
+def _require_unique_scores(calibration: Calibration, sample: int) -> None:
+    verdict, modes = calibration._verdict, calibration.fit.modes
+    for name, own in calibration.components.items():
+        if verdict is not None and verdict.exact.moving[sample, own].any():
+            group = next(group for group in verdict.exact.groups if set(group) & set(own))
+            firm = [m for m, moves in zip(modes, verdict.exact.moving) if not moves[group].any()]
+            cause = (
+                f"are proportional in {listed(firm)}" if firm else "are not told apart by the data"
+            )
+            raise InputError(
+                f"the scores of analyte {show(name)} are not unique: components "
+                f"{listed(group.tolist())} {cause}, so they can mix in {modes[sample]!r}. They "
+                "would be unique with fewer components, with data in which these differ in every "
+                "mode, or with known values (Fixed) such as the zeros of pure standards"
+            )
+
+
+def _surface_note(analytes: list[Any]) -> str:
+    return (
+        f"The components of {listed([show(name) for name in analytes])} have the status 'surface': "
+        "only noise or a small model error holds them in place. See polyad.uniqueness(fit)."
     )
-
-
-def labelled_reference(
-    fit: ParalindFit, values: Array, analyte: str, names: Any, attrs: Any
-) -> xr.DataArray:
-    """Known concentrations, on the fit's samples."""
-    array = fit.labels.restore(values, fit.labels.position(fit.sample_mode), analyte)
-    return array.assign_coords({analyte: names}).assign_attrs(attrs)
-
-
-def _reference(fit: ParalindFit, y: Any) -> xr.DataArray:
-    """The concentrations as a checked (sample, analyte) array in the fit's order of samples."""
-    sample = fit.sample_mode
-    y = _as_labelled(y, sample)
-    if sample not in y.dims:
-        raise InputError(f"y has the modes {y.dims}, and needs the fit's sample mode {sample!r}")
-    y = y.transpose(sample, ...) if y.ndim == 2 else y.expand_dims("analyte", axis=1)
-    y = y.rename({y.dims[1]: "analyte"}) if y.dims[1] in ("component", "profile") else y
-    mode, analyte = fit.labels.position(sample), str(y.dims[1])
-    mine, theirs = fit.labels.levels(mode), y.indexes.get(sample)
-    if mine is not None and theirs is not None and theirs.is_unique and len(theirs) == len(mine):
-        order = theirs.get_indexer(pd.Index(mine))
-        if (
-            sorted(order) == list(range(len(mine)))
-            and not same_labels(mine, theirs.to_numpy()).all()
-        ):
-            y = y.isel({sample: order})
-    fit.labels.require_match(Labels.of(y), mode, "y", 0)
-    values = np.array(y.values, dtype=float)
-    if np.isinf(values).any():
-        raise InputError("y holds infinite values; use NaN for a concentration that is unknown")
-    if not y.sizes[analyte] or not y.get_index(analyte).is_unique:
-        raise InputError(
-            f"y needs at least one analyte, each with a name of its own: {y[analyte].values}"
-        )
-    return labelled_reference(fit, values, analyte, y[analyte].values, y.attrs)
-
-
-def _as_labelled(y: Any, sample: str) -> xr.DataArray:
-    if isinstance(y, pd.Series):
-        y = y.to_frame()
-    if isinstance(y, pd.DataFrame):
-        for name, kind in y.dtypes.items():
-            if not pd.api.types.is_numeric_dtype(kind):
-                raise InputError(
-                    f"column {name!r} of y is not numeric; put sample names in the index"
-                )
-        coords = {"analyte": np.array(y.columns.tolist())}
-        if not y.index.equals(pd.RangeIndex(len(y))) or y.index.name is not None:
-            coords[sample] = y.index.to_numpy()
-        return xr.DataArray(y.to_numpy(float, na_value=np.nan), coords, (sample, "analyte"))
-    y = as_array(y, "y")
-    if y.ndim not in (1, 2):
-        raise InputError(
-            f"y must be a vector or a (sample, analyte) matrix, not of shape {y.shape}"
-        )
-    return y if isinstance(y, xr.DataArray) else xr.DataArray(y, dims=(sample, "analyte")[: y.ndim])
-
-
-def _candidate_mixes(dependency: Array) -> Array:
-    """Each profile alone, and each distinct sum of profiles that a component has."""
-    mixes = np.vstack([np.eye(len(dependency)), dependency.T])
-    units = unit_rows(mixes)
-    return mixes[~np.tril(abs(units @ units.T) > PROPORTIONAL, -1).any(axis=1)]
-
-
-def _lines(scores: Array, amounts: Array, intercept: bool, name: Any) -> Array:
-    """For every score, the slope, the intercept and the share of the analyte left unexplained."""
-    known = ~np.isnan(amounts)
-    if known.sum() < 2 + intercept:
-        raise InputError(
-            f"analyte {show(name)} is known in {known.sum()} of the fitted samples, and "
-            f"needs at least {2 + intercept}"
-        )
-    scores, amounts = scores[known], amounts[known]
-    centre, level = scores.mean(axis=0) * intercept, amounts.mean() * intercept
-    if not (np.ptp(amounts) if intercept else amounts.any()):
-        raise InputError(
-            f"analyte {show(name)} is {amounts[0]:g} in every sample, so it has no line"
-        )
-    scores, amounts = scores - centre, amounts - level
-    slope = amounts @ scores / ((scores**2).sum(axis=0) + TINY)
-    left = ((amounts[:, None] - scores * slope) ** 2).sum(axis=0) / (amounts @ amounts)
-    return np.array([slope, level - slope * centre, left])
-
-
-def _match(unexplained: Array, known: Array, names: Array) -> Array:
-    """For each analyte, its score."""
-    from scipy.optimize import linear_sum_assignment
-
-    sets = linked_sets(_proportional(known))
-    if len(sets) > unexplained.shape[1]:
-        raise InputError(
-            f"the fit has {unexplained.shape[1]} distinct scores, too few for the analytes "
-            f"{listed([show(name) for name in names])}; fit more components, or calibrate fewer"
-        )
-    chosen = np.empty(len(names), dtype=int)
-    for row, score in zip(*linear_sum_assignment([unexplained[own].mean(axis=0) for own in sets])):
-        chosen[sets[row]] = score
-    return chosen
-
-
-def _proportional(known: Array) -> Array:
-    """Which analytes are proportional, on the samples (two or more) in which both are known."""
-    seen, values = (~np.isnan(known)).astype(float), unit_rows(np.nan_to_num(known).T).T
-    squares = (values**2).T @ seen
-    cosine = abs(values.T @ values) / (np.sqrt(squares * squares.T) + TINY)
-    return (cosine > PROPORTIONAL) & (seen.T @ seen > 1)

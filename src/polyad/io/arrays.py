@@ -2,7 +2,7 @@
 
 import zipfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from math import prod
@@ -18,6 +18,8 @@ from polyad.labels import default_modes
 from polyad.memory import require_memory
 
 NETCDF = (".nc", ".nc4", ".cdf", ".netcdf")
+UNWRITTEN = 9.9692e36
+"""netCDF's default fill value, which a file need not declare."""
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,9 @@ def contents(path: PathLike) -> Iterator[dict[str, Entry]]:
             with open_netcdf(file) as dataset:
                 yield {
                     str(name): Entry(
-                        {str(d): n for d, n in array.sizes.items()}, array.dtype, array.load
+                        {str(d): n for d, n in array.sizes.items()},
+                        array.dtype,
+                        partial(_tidy, array),
                     )
                     for name, array in dataset.data_vars.items()
                 }
@@ -100,8 +104,28 @@ def open_netcdf(path: Path) -> xr.Dataset:
     """A netCDF file of either generation, opened lazily."""
     with path.open("rb") as stream:
         engine = "scipy" if stream.read(3) == b"CDF" else "h5netcdf"
-    # An axis in "seconds" is a number to its users, not a span of time.
-    return xr.open_dataset(path, engine=engine, decode_timedelta=False)
+    # Times are decoded later, axis by axis: "minutes since injection" is no calendar.
+    return xr.open_dataset(path, engine=engine, decode_times=False, decode_timedelta=False)
+
+
+def _tidy(array: xr.DataArray) -> xr.DataArray:
+    """The array in memory, with unwritten cells missing, and its labels as text and dates."""
+    array = array.load()
+    if array.dtype.kind == "f" and np.fmax.reduce(array.values, None, initial=0) >= UNWRITTEN:
+        array = array.where((array < UNWRITTEN) | (array > 1.0001 * UNWRITTEN))
+    for name, labels in list(array.coords.items()):
+        variable = labels.variable
+        if variable.dtype.kind == "S" or (
+            variable.size and isinstance(variable.values.flat[0], bytes)
+        ):
+            text = np.char.decode(variable.values.astype(bytes), "utf-8", "replace")
+            array = array.assign_coords({name: (variable.dims, text, variable.attrs)})
+        elif " since " in str(variable.attrs.get("units")):
+            with suppress(ValueError):
+                array = array.assign_coords(
+                    {name: xr.decode_cf(xr.Dataset({"t": variable}))["t"].variable}
+                )
+    return array
 
 
 def _numpy_entry(opener: Callable[[], IO[bytes]]) -> Entry:

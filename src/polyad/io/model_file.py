@@ -2,7 +2,9 @@
 
 import tomllib
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
+from datetime import date
 from typing import Any
 
 import numpy as np
@@ -77,11 +79,13 @@ def _chosen(levels: Array, rule: Mapping[str, Any], mode: str) -> Array:
     chosen = np.ones(len(levels), dtype=bool)
     for key, compare in ("from", np.greater_equal), ("to", np.less_equal):
         if key in rule:
-            if levels.dtype.kind not in "iuf" or not isinstance(rule[key], int | float):
+            limit = _as_level(rule[key], levels)
+            kinds = {np.asarray(limit).dtype.kind, levels.dtype.kind}
+            if not (kinds <= set("iuf") or kinds == {"M"}):
                 raise InputError(
-                    f"{key!r} on mode {mode!r} needs a number, and labels that are numbers"
+                    f"{key!r} on mode {mode!r} needs labels and a limit that are numbers or dates"
                 )
-            chosen &= compare(levels, rule[key]) | _equal_to(levels, rule[key])
+            chosen &= compare(levels, limit) | _equal_to(levels, limit)
     for key in ("keep", "drop"):
         if key in rule:
             named = np.zeros(len(levels), dtype=bool)
@@ -99,4 +103,11 @@ def _chosen(levels: Array, rule: Mapping[str, Any], mode: str) -> Array:
 
 
 def _equal_to(levels: Array, label: Any) -> Array:
-    return same_labels(levels, np.full(len(levels), label))
+    return same_labels(levels, np.full(len(levels), _as_level(label, levels)))
+
+
+def _as_level(label: Any, levels: Array) -> Any:
+    if levels.dtype.kind == "M" and isinstance(label, date | str):
+        with suppress(ValueError):
+            return np.datetime64(label)
+    return label

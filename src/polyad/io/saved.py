@@ -12,7 +12,8 @@ import pandas as pd
 import xarray as xr
 
 from polyad.description import plain
-from polyad.diagnostics.calibration import Calibration, assemble, labelled_reference
+from polyad.diagnostics.calibration import Calibration
+from polyad.diagnostics.concentrations import Concentrations
 from polyad.errors import InputError
 from polyad.io.arrays import open_netcdf
 from polyad.io.files import PathLike, reading, replacing
@@ -109,6 +110,9 @@ def _storable(dims: list[str], values: Array) -> tuple[xr.Variable, str]:
     values = np.asarray(values)
     if values.dtype.kind in "mM":
         return xr.Variable(dims, values.view(np.int64)), values.dtype.str
+    if values.dtype.kind == "S":
+        return _storable(dims, np.char.decode(values, "latin-1"))[0], "bytes"
+    values = values.astype(values.dtype.newbyteorder("="))
     if values.dtype.kind in "biu" or values.dtype in (np.float32, np.float64):
         return xr.Variable(dims, values), values.dtype.str
     texts = np.array([_json(label) for label in values.ravel().tolist()], dtype=object)
@@ -118,6 +122,8 @@ def _storable(dims: list[str], values: Array) -> tuple[xr.Variable, str]:
 
 
 def _restored(values: Array, kind: str) -> Array:
+    if kind == "bytes":
+        return np.char.encode(_restored(values, "str"), "latin-1")
     if kind not in ("str", "json"):
         return values.view(kind) if np.dtype(kind).kind in "mM" else values
     labels = np.empty(values.size, dtype=object)
@@ -161,18 +167,18 @@ def _to_labels(text: dict[str, Any], dataset: xr.Dataset) -> Labels:
 
 
 def _from_calibration(calibration: Calibration) -> xr.Dataset:
-    fit, reference = calibration.fit, calibration.reference
+    fit, known = calibration.fit, calibration.known
     sample = default_modes(len(fit.modes))[fit.labels.position(fit.sample_mode)]
-    names, kind = _storable(["analyte"], reference[reference.dims[1]].values)
-    described = {"mode": reference.dims[1], "type": kind, "attrs": reference.attrs}
+    names, kind = _storable(["analyte"], known.analytes)
+    described = {"mode": known.mode, "type": kind, "attrs": known.attrs}
     return (
         _from_fit(fit)
         .assign(
             analyte=names,
-            reference=((sample, "analyte"), reference.values),
-            mix=(("analyte", "sample_profile"), calibration.mix.values),
-            slope=("analyte", calibration.slope.values),
-            intercept=("analyte", calibration.intercept.values),
+            reference=((sample, "analyte"), known.values),
+            mix=(("analyte", "sample_profile"), calibration.mix),
+            slope=("analyte", calibration.lines[0]),
+            intercept=("analyte", calibration.lines[1]),
         )
         .assign_attrs(calibration=_json(described))
     )
@@ -181,7 +187,6 @@ def _from_calibration(calibration: Calibration) -> xr.Dataset:
 def _to_calibration(fit: Any, dataset: xr.Dataset) -> Calibration:
     text = json.loads(dataset.attrs["calibration"])
     names = _restored(dataset["analyte"].values, text["type"])
-    reference = labelled_reference(
-        fit, dataset["reference"].values, text["mode"], names, text["attrs"]
-    )
-    return assemble(fit, reference, *(dataset[key].values for key in ("mix", "slope", "intercept")))
+    known = Concentrations(dataset["reference"].values, names, text["mode"], text["attrs"])
+    lines = np.array([dataset["slope"].values, dataset["intercept"].values])
+    return Calibration(fit, known, dataset["mix"].values, lines)

@@ -109,6 +109,11 @@ class Model(Described, Generic[F]):
 
 def _listed(given: Any) -> tuple[Constraint, ...]:
     items = given if isinstance(given, list | tuple) else [given]
+    if len(items) > 1 and any(item is None for item in items):
+        raise InputError(
+            "a list of constraints binds every mode; to bind some, use a mapping such as "
+            "{0: 'nonneg'}"
+        )
     return tuple(build(item, CONSTRAINTS, "constraint") for item in items if item is not None)
 
 

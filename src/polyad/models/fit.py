@@ -17,7 +17,7 @@ from polyad.description import FrozenMap
 from polyad.engine import Search, StopReason
 from polyad.errors import InputError
 from polyad.labels import Labels
-from polyad.linalg import Array, frozen
+from polyad.linalg import Array, frozen, without
 from polyad.models.options import Options
 
 if TYPE_CHECKING:
@@ -49,6 +49,17 @@ class Record:
         """The record with another verdict on the best solution."""
         starts = tuple((*row[:2], str(reason), True) if row[3] else row for row in self.starts)
         return replace(self, stop_reason=str(reason), starts=starts)
+
+
+def cell_arrays(cells: Cells, sample: int) -> dict[str, tuple[tuple[int | str, ...], Array]]:
+    """What a fit keeps of its cells: their weights, and which were observed in any sample."""
+    arrays: dict[str, tuple[tuple[int | str, ...], Array]] = {}
+    if cells.weights is not None:
+        varying = tuple(mode for mode, size in enumerate(cells.weights.shape) if size > 1)
+        arrays["weights"] = varying, cells.weights.squeeze()
+    if cells.observed is not None and not np.all(covered := cells.observed.any(axis=sample)):
+        arrays["covered"] = tuple(without(range(cells.values.ndim), sample)), np.array(covered)
+    return arrays
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,21 +169,41 @@ class Fit(ABC):
         """The scores of new samples, with the loadings of all other modes held.
 
         The other modes must have the fit's labels. Without ``weights``, the fit's own apply if
-        they are the same for all samples.
+        they are the same for all samples, and cells that no fitted sample had are left out.
         """
+        return self._project(self.new_cells(new, weights))
+
+    def new_cells(self, new: Any, weights: Any = None) -> Cells:
+        """New samples in the layout of the fit, checked and weighted as ``project`` says."""
         sample, given = self.labels.position(self.sample_mode), new
         new = aligned(new, self.labels, "the new samples", free=sample)
-        own = self.weights
-        if weights is None and own is not None and self.sample_mode not in own.dims:
-            weights = own
-        elif weights is not None and not isinstance(weights, xr.DataArray):
+        if weights is None:
+            weights = self.weights_of_any_sample()
+        elif not isinstance(weights, xr.DataArray):
             # Plain weights follow the layout in which the samples were given.
-            dims = given.dims if isinstance(given, xr.DataArray) else new.dims
-            if np.ndim(weights) == np.ndim(given) < len(dims):
-                weights = np.expand_dims(weights, sample)
-            elif np.ndim(weights) == len(dims):
+            dims = list(given.dims if isinstance(given, xr.DataArray) else new.dims)
+            if np.ndim(weights) == np.ndim(given) == new.ndim - 1:
+                dims = [new.dims[sample], *(dim for dim in dims if dim != new.dims[sample])]
+                weights = np.asarray(weights)[None]
+            if np.ndim(weights) == len(dims):
                 weights = xr.DataArray(weights, dims=dims).transpose(*new.dims).values
-        return self._project(Cells.of(new, weights, "the new samples"))
+        return Cells.of(new, weights, "the new samples")
+
+    def weights_of_any_sample(self) -> Array | None:
+        """The weights that a new sample inherits, with length one along the sample mode."""
+
+        def spread(name: str) -> Array:
+            axes, values = self.arrays[name]
+            return np.expand_dims(values, [m for m in range(len(self.modes)) if m not in axes])
+
+        weights = spread("covered") if "covered" in self.arrays else None
+        if "weights" in self.arrays:
+            own = spread("weights")
+            # A weight of zero only hides a cell of that one sample.
+            usual = own.max(axis=self.labels.position(self.sample_mode), keepdims=True)
+            if ((own == usual) | (own == 0)).all():
+                weights = usual if weights is None else usual * weights
+        return weights
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit to a netCDF file, which ``polyad.load`` reads."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,15 +11,27 @@ import xarray as xr
 from polyad.cells import Cells
 from polyad.engine import StopReason
 from polyad.labels import ByMode, listed
-from polyad.linalg import Array, khatri_rao, linked_sets
+from polyad.linalg import Array, khatri_rao, product
 from polyad.models.algorithms import Dtld, Published
-from polyad.models.fit import Fit, Projection, Record
+from polyad.models.fit import Fit, Projection, Record, cell_arrays
+from polyad.models.identify.of_fit import (
+    cell_noise,
+    explanations,
+    fitted_modes,
+    headline,
+    mean_weight,
+)
+from polyad.models.identify.verdict import Verdict, judge
 from polyad.models.multilinear.conventions import profiles
-from polyad.models.multilinear.health import shared_modes, triple_cosines
+from polyad.models.multilinear.health import triple_cosines
 from polyad.models.multilinear.project import project
 
 if TYPE_CHECKING:
     from polyad.models.base import Model
+
+SUMMARY_UNKNOWNS = 700
+"""The largest Jacobian that a summary waits for."""
+RUNS_WILD = 10.0
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -55,9 +68,7 @@ class ParalindFit(Fit):
                 (mode, f"profile_{mode}"),
                 profiles(loadings[mode], matrix).T.copy(),
             )
-        if cells.weights is not None:
-            varying = tuple(m for m, size in enumerate(cells.weights.shape) if size > 1)
-            arrays["weights"] = varying, cells.weights.squeeze()
+        arrays |= cell_arrays(cells, cells.labels.position(model.sample_mode))
         return ParalindFit(model, cells.labels, record, arrays)
 
     @property
@@ -154,6 +165,7 @@ class ParalindFit(Fit):
             extra["Algorithm"] = algorithm.title
         if isinstance(algorithm, Dtld) and self.stop_reason == StopReason.CONVERGED:
             facts["Stopped"] = "converged: solved directly"
+        facts["Uniqueness"] = headline(self._verdict)
         return {"Data": "", **{name: text for name, text in extra.items() if text}, **facts}
 
     def warnings(self) -> list[str]:
@@ -179,21 +191,24 @@ class ParalindFit(Fit):
                 f"{_subject(surplus)} surplus, fitting no more than noise would. "
                 + (f"Try {left} component{'s' * (left != 1)}." if left else "No component is left.")
             )
-        if mixing := self._mixing_sets():
-            notes.append(
-                f"Components that share a profile ({'; '.join(map(listed, mixing))}) can mix in "
-                "the other modes at no cost in fit, unless constraints prevent it."
-            )
-        return notes + self._slab_notes()
+        if "weights" not in self.arrays and (share := mean_weight(self)) < 1:
+            whole = product([own @ own.T for own in map(np.nan_to_num, self._factors())]).sum()
+            if whole * share > RUNS_WILD * self.record.total:
+                notes.append(
+                    "The model is far larger in the missing cells than in the observed ones, so "
+                    "some loadings are hardly determined. Try fewer components, or fill in cells "
+                    "that are known to be zero."
+                )
+        return notes + explanations(self._verdict, self.modes) + self._slab_notes()
 
-    def _mixing_sets(self) -> list[list[int]]:
-        dependencies, components = self._dependencies(), range(self.rank)
-        if not dependencies:
-            return []
-        shared = np.array(
-            [[shared_modes(dependencies, a, b) for a in components] for b in components]
-        )
-        return [s.tolist() for s in linked_sets(shared >= len(self.modes) - 2) if len(s) > 1]
+    def verdict(self, most_unknowns: int) -> Verdict | None:
+        """Which components are unique, unless that needs a larger Jacobian. See ``uniqueness``."""
+        modes, sample = fitted_modes(self), self.labels.position(self.model.sample_mode)
+        return judge(modes, sample, cell_noise(self), self.surplus, most_unknowns)
+
+    @cached_property
+    def _verdict(self) -> Verdict | None:
+        return self.verdict(SUMMARY_UNKNOWNS)
 
     def _slab_notes(self) -> list[str]:
         notes = []

@@ -1,0 +1,1 @@
+"""Which loadings of a PARAFAC or PARALIND solution the data determine."""

@@ -1,0 +1,96 @@
+"""From a fit to the plain arrays of the analysis, and from a verdict to words."""
+
+from collections.abc import Mapping, Sequence
+from math import prod
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from polyad.constraints import Axis
+from polyad.labels import listed
+from polyad.linalg import Array
+from polyad.models.identify.modes import FittedMode
+from polyad.models.identify.verdict import BOUNDED, NOT_UNIQUE, SURFACE, UNIQUE, Verdict
+
+if TYPE_CHECKING:
+    from polyad.models.paralind_fit import ParalindFit
+
+
+def fitted_modes(fit: "ParalindFit") -> list[FittedMode]:
+    """The modes of a fit, without the levels that have no data."""
+    labels, arrays = fit.labels, fit.arrays
+    patterns: Mapping[int, Array] = labels.by_position(getattr(fit.model, "dependencies", {}), "H")
+    modes = []
+    for mode, constraints in enumerate(fit.model.constraints_by_mode(labels)):
+        used = arrays[f"observed_{mode}"][1] > 0
+        axis = Axis(fit.modes[mode], labels.positions(mode) if constraints else used, used)
+        loadings = arrays[f"loadings_{mode}"][1][used].T
+        if f"dependency_{mode}" not in arrays:
+            modes.append(FittedMode(loadings, axis, constraints))
+            continue
+        free = np.isnan(np.asarray(patterns[mode]))
+        matrix = arrays[f"dependency_{mode}"][1]
+        modes.append(FittedMode(loadings, axis, constraints, matrix, free if free.any() else None))
+    return modes
+
+
+def spare_cells(fit: "ParalindFit") -> int:
+    """The observed cells less the parameters: the degrees of freedom of the residuals."""
+    unknowns = fit.rank
+    for mode in range(len(fit.modes)):
+        profiles = fit.arrays.get(f"profiles_{mode}", fit.arrays[f"loadings_{mode}"])[1].shape[1]
+        unknowns += profiles * (int(np.count_nonzero(fit.arrays[f"observed_{mode}"][1])) - 1)
+    return int(fit.arrays["observed_0"][1].sum()) - unknowns
+
+
+def mean_weight(fit: "ParalindFit") -> float:
+    """Roughly, the mean weight of a cell, with missing cells counted as zero."""
+    cells = prod(np.count_nonzero(fit.arrays[f"observed_{m}"][1]) for m in range(len(fit.modes)))
+    weights = fit.arrays["weights"][1] if "weights" in fit.arrays else np.ones(1)
+    return float(fit.arrays["observed_0"][1].sum() / cells * weights[weights > 0].mean())
+
+
+def cell_noise(fit: "ParalindFit") -> float:
+    """The variance that noise would have in a complete, unweighted array of equal information."""
+    spare = spare_cells(fit)
+    return fit.loss / spare / mean_weight(fit) if spare > 0 else 0.0
+
+
+def headline(verdict: Verdict | None) -> str:
+    """The verdict in one line."""
+    if verdict is None:
+        return "not assessed at this rank; call polyad.uniqueness(fit)"
+    if len(set(verdict.status)) == 1:
+        return f"every component is {verdict.status[0]}".replace(
+            "every component is not", "no component is"
+        )
+    members = {
+        status: [component for component, own in enumerate(verdict.status) if own == status]
+        for status in (UNIQUE, BOUNDED, SURFACE, NOT_UNIQUE)
+    }
+    return "; ".join(f"{listed(own)} {status}" for status, own in members.items() if own)
+
+
+def explanations(verdict: Verdict | None, modes: Sequence[str]) -> list[str]:
+    """For each kind of freedom, which components have it, where, and what that means."""
+    if verdict is None:
+        return []
+    found: dict[tuple[str, str], list[str]] = {}
+    for group in verdict.latent.groups:
+        if len(group) > 1:
+            statuses = {verdict.status[component] for component in group}
+            status = next(own for own in (NOT_UNIQUE, BOUNDED, SURFACE) if own in statuses)
+            where = [name for name, own in zip(modes, verdict.latent.moving) if own[group].any()]
+            found.setdefault((status, listed(where)), []).append(listed(group.tolist()))
+    meanings = {
+        NOT_UNIQUE: "can mix in {} at no cost in fit, so those loadings are one choice of many.",
+        BOUNDED: "can mix in {} as far as the constraints allow; polyad.uniqueness(fit).bands "
+        "gives the range.",
+        SURFACE: "are held apart in {} only by noise or a small model error, since they are nearly "
+        "proportional elsewhere. Let them share a profile with Paralind, or add data in which "
+        "they differ.",
+    }
+    return [
+        f"Components {'; '.join(groups)} {meanings[status].format(where)}"
+        for (status, where), groups in found.items()
+    ]
