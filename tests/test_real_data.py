@@ -85,6 +85,10 @@ def test_a_negative_triple_cosine_at_a_true_optimum_is_no_degeneracy(fia):
     assert np.prod([unit.T @ unit for unit in units], axis=0).min() < -0.9
     assert fit.converged
     assert not fit.degenerate
+    with pytest.warns(polyad.UniquenessWarning):
+        calibration = polyad.calibrate(fit, real("fia", "Y"))
+    np.testing.assert_allclose(1000 * calibration.rmsec, [7.5, 5.3, 2.1], atol=0.06)
+    np.testing.assert_allclose(calibration.r2, [0.963, 0.984, 0.993], atol=0.001)
 
 
 @pytest.mark.parametrize("algorithm", ["auto", "als", "gauss-newton"])
