@@ -116,3 +116,9 @@ def test_a_reproducible_artefact_is_a_conflict_and_not_a_component():
     data = data.where((emission > excitation + 10) & (abs(emission - 2 * excitation) > 10))
     choice = polyad.choose_rank(Parafac(1, constraints="nonneg"), data, range(3, 6))
     assert choice.rank == 4 and choice.conflicts[-1].startswith("Rank 5 gains")
+
+
+def test_an_algorithm_that_cannot_leave_out_cells_skips_cross_validation():
+    data = planted((12, 9, 8), 2, noise=0.01).data
+    choice = polyad.choose_rank(Parafac(1, algorithm="int2"), data, [1, 2, 3])
+    assert choice.rank == 2 and list(choice.skipped) == ["cross-validation"]

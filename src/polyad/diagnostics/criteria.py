@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from polyad.diagnostics.candidates import Candidate, Examiner, Step
-from polyad.diagnostics.refitting import NotApplicableError
 from polyad.diagnostics.split_half import samples_needed
+from polyad.errors import InputError
 from polyad.linalg import Array
 
 SHARE, CORE, STARTS = "share explained", "core consistency", "agreement of starts"
@@ -58,7 +58,8 @@ class Panel:
             del hope[name]
             try:
                 votes[name] = ask(candidate)
-            except NotApplicableError as error:
+            except InputError as error:
+                # The model suits the data, since it was screened, but not this use of them.
                 votes[name] = Vote(None, str(error))
             votes.update(self._cheap_votes(candidate))
         return votes

@@ -9,7 +9,6 @@ import pandas as pd
 
 from polyad.cells import Cells
 from polyad.diagnostics.refitting import (
-    NotApplicableError,
     fit_quietly,
     require_model,
     require_samples,
@@ -115,9 +114,7 @@ def predict_folds(
             # A start from the fit of all cells would remember the noise in those held out.
             fit = fit_quietly(model, reweighted(cells, ~held), options)
         except InputError as error:
-            if "too few" not in str(error):
-                raise
-            raise NotApplicableError(f"with a fold left out, {error}") from None
+            raise InputError(f"the fit with a fold left out was refused: {error}") from None
         values = cells.values[held]
         squares = weights[held] * (values - fit._modelled()[held]) ** 2
         # A level whose cells all fell in this fold has no loadings.

@@ -23,10 +23,6 @@ Result = TypeVar("Result")
 THREADS_FROM_CELLS = 150_000
 
 
-class NotApplicableError(InputError):
-    """A diagnostic has no meaning for these data. ``choose_rank`` goes on without it."""
-
-
 def require_model(model: Any, what: str) -> None:
     """Raise unless ``model`` is one."""
     if not isinstance(model, Model):
@@ -39,7 +35,7 @@ def require_samples(cells: Cells, mode: int, needed: int, what: str) -> Array:
     """The positions of the samples that have any observed cell, if they are enough."""
     present = np.flatnonzero(cells.counts[mode])
     if len(present) < needed:
-        raise NotApplicableError(
+        raise InputError(
             f"too few samples: {what} needs at least {needed}, and mode "
             f"{cells.labels.modes[mode]!r} has {len(present)} with observed cells"
         )
