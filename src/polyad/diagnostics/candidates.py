@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from polyad.cells import Cells
+from polyad.diagnostics.comparison import factors_of
 from polyad.diagnostics.core_consistency import consistency
 from polyad.diagnostics.cross_validation import FOLDS, SEARCH, deal_cells, predict_folds
 from polyad.diagnostics.dependency_structure import free_parameters
@@ -16,7 +17,7 @@ from polyad.linalg import Array
 from polyad.models import Model, ParalindFit
 from polyad.models.options import Options
 
-SCREENING_STARTS, SCREENING_STEPS, THOROUGH_STEPS = 4, 16, 1000
+SCREENING_STEPS, THOROUGH_STEPS = 16, 1000
 VALIDATION_STEPS = 200
 ENOUGH_HELD_OUT = 10_000
 # Losses below this share of the total differ by where their fits stopped, not by their models.
@@ -62,15 +63,24 @@ class Examiner:
         self.cells, self.options, self.workers = cells, options, workers
         self.observed = int(cells.counts[0].sum())
         self.sizes = np.array([np.count_nonzero(counts) for counts in cells.counts])
+        tol = min(1e-4, 0.02 * self.sizes.sum() / max(self.observed, 1))
+        starts = -(-options.starts * 2 // 5)
+        self._quick = replace(options, starts=starts, tol=tol, max_iter=SCREENING_STEPS)
         self._dealt: Array | None = None
 
     def screen(self, models: Sequence[Model[Any]]) -> list[Candidate]:
         """A short search for each model: enough to tell its gain from that of noise."""
-        tol = min(1e-4, 0.02 * self.sizes.sum() / max(self.observed, 1))
-        starts = min(SCREENING_STARTS, self.options.starts)
-        quick = replace(self.options, starts=starts, tol=tol, max_iter=SCREENING_STEPS)
         # The last is the likeliest to be refused, so it goes first.
-        return run_all(lambda model: self._fitted(model, quick), models[::-1], self.workers)[::-1]
+        found = run_all(lambda model: self._fitted(model, self._quick), models[::-1], self.workers)
+        return found[::-1]
+
+    def extend(self, candidate: Candidate, model: Model[Any]) -> Candidate:
+        """A short search for a model of one more component, from the candidate's loadings."""
+        rng, init = np.random.default_rng(self.options.seed), {}
+        for mode, factor in enumerate(factors_of(candidate.fit, "choose_rank")):
+            drawn = rng.random(factor.shape[1]) * np.nanmean(abs(factor))
+            init[mode] = np.vstack([factor, drawn]).T
+        return self._fitted(model, self._quick, init)
 
     def _fitted(self, model: Model[Any], options: Options, init: Any = None) -> Candidate:
         fit = fit_quietly(model, self.cells, options, init)
@@ -118,7 +128,7 @@ class Examiner:
             if self._dealt is None:
                 self._dealt = deal_cells(self.cells, FOLDS, self.options.seed)
             folds = range(min(FOLDS, -(-ENOUGH_HELD_OUT * FOLDS // self.observed)))
-            options = replace(SEARCH, starts=self.options.starts, seed=self.options.seed)
+            options = replace(SEARCH, starts=self._quick.starts, seed=self.options.seed)
             result, candidate.errors = predict_folds(
                 candidate.model, self.cells, self._dealt, folds, options, self.workers
             )

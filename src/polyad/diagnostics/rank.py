@@ -92,7 +92,7 @@ def choose_rank(
         # The largest rank can be judged only against the next.
         with suppress(InputError):
             beyond = _with_rank(model, candidates[-1].fit.rank + 1)
-            panel = Panel(examiner, [*candidates, *examiner.screen([beyond])])
+            panel = Panel(examiner, [*candidates, examiner.extend(candidates[-1], beyond)])
     chosen, votes = _choose(panel, candidates)
     names = [
         f"rank {c.fit.rank}" if by_rank else f"candidate {place}"
