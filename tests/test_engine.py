@@ -167,8 +167,9 @@ def test_an_array_without_a_best_fit_is_degenerate():
         assert polyad.Parafac(2).fit(data).degenerate == [(0, 1)]
 
 
-def test_a_planted_pair_that_nearly_cancels_is_not_degenerate():
-    loadings = values(planted((15, 16, 17), 2, congruence=0.96))
+@pytest.mark.parametrize(("overlap", "noise"), [(0.96, 1e-4), (0.999, 1e-7)])
+def test_a_planted_pair_that_nearly_cancels_is_not_degenerate(overlap, noise):
+    loadings = values(planted((15, 16, 17), 2, congruence=overlap))
     data = outer([loadings[0] * [1, -1], *loadings[1:]])
-    fit = polyad.Parafac(2).fit(data + np.random.default_rng(3).normal(0, 1e-4, data.shape))
+    fit = polyad.Parafac(2).fit(data + np.random.default_rng(3).normal(0, noise, data.shape))
     assert (fit.stop_reason, fit.degenerate) == ("converged", [])

@@ -131,3 +131,9 @@ def test_an_earlier_fit_is_a_start(noisy):
     assert len(second.starts) == 1
     assert second.starts.iterations[0] <= 3
     assert_same_loadings(first, second, 1e-4)
+
+
+@pytest.mark.parametrize("kept", [[1, 1, 0], [0, 0, 0]])
+def test_a_start_with_zero_components_still_finds_them(noisy, base_loadings, kept):
+    fit = polyad.Parafac(3).fit(noisy, init=[own * kept for own in base_loadings])
+    assert fit.loss == pytest.approx(polyad.Parafac(3).fit(noisy).loss, rel=1e-7)

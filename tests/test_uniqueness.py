@@ -223,3 +223,12 @@ def test_calibration_refuses_scores_that_can_mix(constraints):
         polyad.InputError, match="not unique.*2 and 3 are proportional in mode_1.*Fixed"
     ):
         polyad.calibrate(fit, truth[0])
+
+
+def test_the_plot_shades_each_band_and_names_its_status():
+    study = polyad.simulate.flow_injection(analytes=2)
+    found = uniqueness(polyad.Paralind(study.dependencies, constraints="nonneg").fit(study.data))
+    ax = polyad.plot.bands(found, "time")
+    tops = [area.get_paths()[0].vertices[:, 1].max() for area in ax.collections]
+    np.testing.assert_allclose(tops, found.bands["time"].max(["bound", "time"]))
+    assert ax.get_legend().get_texts()[0].get_text() == "component 0 (bounded)"

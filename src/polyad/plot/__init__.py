@@ -1,5 +1,6 @@
 """Plots of results. Each one-panel plot takes the ``ax`` to draw in, and returns it."""
 
+from polyad.plot.bands import bands
 from polyad.plot.components import loadings, overview
 from polyad.plot.validation import (
     bootstrap,
@@ -11,6 +12,7 @@ from polyad.plot.validation import (
 )
 
 __all__ = [
+    "bands",
     "bootstrap",
     "choose_rank",
     "cross_validate",

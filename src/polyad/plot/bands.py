@@ -17,7 +17,9 @@ def bands(found: Uniqueness, mode: Mode, *, ax: Axes | None = None) -> Axes:
         if not firm[component]:
             line.set_label(f"{line.get_label()} ({found.verdict.status[component]})")
             joined = line.get_linestyle() != "None"
-            lower, upper = band.values[:, np.argsort(labels, kind="stable") if joined else slice(None), component]
+            lower, upper = band.values[
+                :, np.argsort(labels, kind="stable") if joined else slice(None), component
+            ]
             draw = ax.fill_between if joined else ax.vlines
             draw(line.get_xdata(), lower, upper, color=line.get_color(), alpha=0.25)
     if (legend := ax.get_legend()) is not None:

@@ -10,9 +10,9 @@ from polyad.linalg import Array, norms, product, unit_rows, without
 
 DEGENERATE_COSINE = -0.8
 DEGENERATE_GROWTH = 1.15
-# Growth is measured while the loss still moves. Beyond this many times the norm of the whole
-# model, rounding may have ended that, and the size alone shows what happened.
-DEGENERATE_SIZE = 10.0
+# The larger a pair already is, against the norm of the whole model, the less it can grow before
+# rounding ends that. So it takes less growth from these sizes on.
+LARGE, LARGE_GROWTH, HUGE = 10.0, 1.02, 100.0
 
 
 def triple_cosines(loadings: Sequence[Array]) -> Array:
@@ -35,7 +35,8 @@ def degenerate_pairs(
         return []
     sizes = product([norms(own) for own in loadings])
     whole = np.sqrt(max(sizes @ cosines @ sizes, 0.0))
-    growing = (growth > DEGENERATE_GROWTH) | (sizes > DEGENERATE_SIZE * whole)
+    needed = np.where(sizes > LARGE * whole, LARGE_GROWTH, DEGENERATE_GROWTH)
+    growing = (growth > needed) | (sizes > HUGE * whole)
     return [
         (a, b)
         for a, b in combinations(np.flatnonzero(growing).tolist(), 2)

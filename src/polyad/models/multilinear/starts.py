@@ -76,7 +76,11 @@ def given_start(
     operand, blocks = problem.operand, problem.blocks
     factors = [abs(factor) for factor in draw(operand.shape, 1, problem.rank, rng)]
     for mode, loadings in given.items():
-        factors[mode] = loadings[None]
+        # A column of zeros would stay one, so it keeps its random values.
+        scale = (norms(loadings).max() or 1.0) / norms(factors[mode]).max()
+        factors[mode] = np.where(
+            loadings.any(axis=1, keepdims=True), loadings, scale * factors[mode]
+        )
     for mode in range(len(factors)):
         if mode not in given:
             factors[mode] = solve_rows(operand.gram(factors, mode), operand.contract(factors, mode))
