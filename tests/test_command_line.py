@@ -183,3 +183,47 @@ def test_help_and_import_load_nothing_heavy():
 
 def test_every_public_name_exists():
     assert all(hasattr(polyad, name) for name in polyad.__all__)
+
+
+def test_only_results_are_replaced(run, study):
+    Path("mine").mkdir()
+    Path("mine/data.nc").write_bytes(Path("study.nc").read_bytes())
+    assert "not a result of Polyad" in run("demo", "-o", "mine", fails=True)
+    run("demo", "-o", "out")
+    Path("out/loadings_mine.csv").write_text("kept")
+    run("fit", "study.nc", "-r", 2)
+    tables = {path.stem for path in Path("out").glob("*_*.csv")}
+    assert tables == {f"loadings_{name}" for name in (*study.data.dims, "mine")}
+    assert "not a result" in run(
+        "calibrate", "out/fit.nc", "study.nc", "-o", "mine/data.nc", fails=True
+    )
+
+
+def test_named_modes_without_labels_and_weights_by_slab(run, study):
+    bare = study.data.drop_vars(study.data.dims)
+    y = study.concentrations.drop_vars("sample")
+    xr.Dataset({"X": bare, "Y": y, "W": 1 + 0 * bare[0].fillna(0)}).to_netcdf("bare.nc")
+    cells = "[data.cells]\nsample = {drop = [4]}\nemission = {step = 2}"
+    Path("model.toml").write_text(f"type = 'parafac'\nrank = 2\n{cells}")
+    run("fit", "bare.nc", "-m", "model.toml")
+    run("calibrate", "out/fit.nc", "bare.nc")
+    run("predict", "out/calibration.nc", "bare.nc", "--weights", "W", "-o", "y.csv")
+    np.testing.assert_allclose(table("y.csv"), y, atol=0.005)
+    weights = np.linspace(1, 2, 121)[None, :, None]
+    np.savez("x.npz", X=bare.values, W=weights)
+    run("fit", "x.npz", "-r", 2, "--weights", "W", "-v", "X")
+    expected = polyad.Parafac(2).fit(bare.values, weights=weights).loss
+    assert polyad.load("out/fit.nc").loss == pytest.approx(expected)
+
+
+def test_prediction_beside_an_interferent(run):
+    amounts = np.array([[1, 0], [0.5, 0], [0.2, 0], [0.6, 1.0]])
+    study = polyad.simulate.fluorescence(concentrations=amounts)
+    xr.Dataset({"X": study.data[:3], "Y": study.concentrations[:3, :1]}).to_netcdf("standards.nc")
+    study.data[3:].to_netcdf("new.nc")
+    run("fit", "standards.nc", "-r", 1)
+    run("calibrate", "out/fit.nc", "standards.nc")
+    assert "detection_limit" in run(
+        "predict", "out/calibration.nc", "new.nc", "--interferents", 1, "-o", "y.csv"
+    )
+    assert table("y.csv").iloc[0, 0] == pytest.approx(0.6, abs=0.005)

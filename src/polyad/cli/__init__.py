@@ -90,11 +90,11 @@ def fit(
     init: Annotated[Path | None, typer.Option(help="Go on from this saved fit.")] = None,
 ) -> None:
     """Fit a model, and write the fit, CSV tables and a plot."""
-    from polyad.cli import commands
+    from polyad.cli import commands, inputs
 
     options = {"starts": starts, "seed": seed, "tol": tol, "max_iter": max_iter}
-    job = commands.job(model, rank, constraint or [], variable, weights, options)
-    commands.fit(data, job, output, init, model)
+    job = inputs.job(model, rank, constraint or [], variable, weights, options)
+    commands.fit(data, job, output, init)
 
 
 @app.command(epilog="Example: polyad rank study.nc --ranks 1-6 --constraint nonneg")
@@ -121,12 +121,12 @@ def rank(
     ] = None,
 ) -> None:
     """Say how many components the data support, and why."""
-    from polyad.cli import commands
+    from polyad.cli import commands, inputs
 
     files: list[Path | None] = [*(model or [])] or [None]
     options = {"starts": starts, "seed": seed}
     jobs = [
-        commands.job(file, None if file else 1, constraint or [], variable, weights, options)
+        inputs.job(file, None if file else 1, constraint or [], variable, weights, options)
         for file in files
     ]
     commands.rank(data, jobs, ranks, workers, output)
@@ -165,11 +165,17 @@ def predict(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="A CSV file for the table.")
     ] = None,
+    weights: Annotated[
+        str | None, typer.Option(help="The array of the file that holds cell weights.")
+    ] = None,
+    interferents: Annotated[
+        int, typer.Option(help="How many components the samples hold that the fit has not seen.")
+    ] = 0,
 ) -> None:
     """Give the scores or concentrations of new samples."""
     from polyad.cli import commands
 
-    commands.predict(fit, data, variable, output)
+    commands.predict(fit, data, variable, output, weights, interferents)
 
 
 def main() -> None:

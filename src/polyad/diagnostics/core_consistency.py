@@ -43,7 +43,7 @@ def consistency(fit: ParalindFit, cells: Cells) -> float:
     bases = [span(unit) for unit in units]
     maps = [np.linalg.pinv(basis @ unit.T) for basis, unit in zip(bases, units)]
     maps[-1] = maps[-1] / sizes[alive, None]
-    departure = _multiply(_fitted_core(cells.values - fit._modelled(), cells, bases), maps)
+    departure = multiply(_fitted_core(cells.values - fit._modelled(), cells, bases), maps)
     return float(100 * (alive.sum() - np.vdot(departure, departure)) / fit.rank)
 
 
@@ -67,22 +67,22 @@ def _settle_rotation(factors: list[Array], group: Group) -> None:
 def _fitted_core(residuals: Array, cells: Cells, bases: Sequence[Array]) -> Array:
     """The weighted least-squares core of the residuals, on orthonormal bases."""
     if cells.observed is None and cells.weights is None:
-        return _multiply(residuals, bases)
+        return multiply(residuals, bases)
     from scipy.sparse.linalg import LinearOperator, cg
 
     weights = ~np.isnan(residuals) * (1.0 if cells.weights is None else cells.weights)
     weights /= weights.max()
-    target = _multiply(np.nan_to_num(residuals) * weights, bases)
+    target = multiply(np.nan_to_num(residuals) * weights, bases)
     back = [basis.T for basis in bases]
 
     def normal(core: Array) -> Array:
-        return _multiply(_multiply(core.reshape(target.shape), back) * weights, bases).ravel()
+        return multiply(multiply(core.reshape(target.shape), back) * weights, bases).ravel()
 
     operator = LinearOperator((target.size, target.size), normal, dtype=float)
     return cg(operator, target.ravel(), rtol=1e-8)[0].reshape(target.shape)
 
 
-def _multiply(array: Array, matrices: Sequence[Array]) -> Array:
+def multiply(array: Array, matrices: Sequence[Array]) -> Array:
     """Apply one matrix along each mode."""
     for matrix in matrices:
         array = np.tensordot(array, matrix, (0, 1))

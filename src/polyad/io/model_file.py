@@ -19,6 +19,8 @@ from polyad.models.options import Options
 
 FORMAT = 1
 LARGEST_BYTES = 50 * 2**20
+POSITIONS = {"long_name": "position"}
+"""The attributes of labels that only say where a level stood before the selection."""
 SELECTORS = ("from", "to", "keep", "drop", "step")
 
 
@@ -40,7 +42,9 @@ class ModelFile:
         for mode, rule in labels.by_position(self.cells, "[data.cells]").items():
             name = labels.modes[mode]
             levels = data[name].values
-            data = data.assign_coords({name: data[name]}).isel({name: _chosen(levels, rule, name)})
+            if name not in data.coords:
+                data = data.assign_coords({name: (name, levels, dict(POSITIONS))})
+            data = data.isel({name: _chosen(levels, rule, name)})
         return data
 
 

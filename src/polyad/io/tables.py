@@ -32,16 +32,25 @@ def write_csv(table: pd.DataFrame, path: PathLike) -> None:
 
 def write_tables(fit: ParalindFit, folder: Path) -> list[Path]:
     """Write the loadings, the profiles and H of each dependent mode, and the starts."""
-    tables = {"starts": fit.starts}
+    tables = _tables(fit)
+    for name, table in tables.items():
+        write_csv(table, folder / name)
+    return [folder / name for name in tables]
+
+
+def table_paths(fit: ParalindFit, folder: Path) -> list[Path]:
+    """The files of ``write_tables``."""
+    return [folder / name for name in _tables(fit)]
+
+
+def _tables(fit: ParalindFit) -> dict[str, pd.DataFrame]:
+    tables = {"starts.csv": fit.starts}
     for mode, stem in zip(fit.modes, _file_stems(fit.modes)):
-        tables[f"loadings_{stem}"] = frame(fit.loadings[mode])
+        tables[f"loadings_{stem}.csv"] = frame(fit.loadings[mode])
         if mode in fit.dependent_modes:
-            tables[f"profiles_{stem}"] = frame(fit.profiles[mode])
-            tables[f"dependency_{stem}"] = frame(fit.dependencies[mode])
-    paths = [folder / f"{name}.csv" for name in tables]
-    for table, path in zip(tables.values(), paths):
-        write_csv(table, path)
-    return paths
+            tables[f"profiles_{stem}.csv"] = frame(fit.profiles[mode])
+            tables[f"dependency_{stem}.csv"] = frame(fit.dependencies[mode])
+    return tables
 
 
 def _inert(cell: Any) -> Any:

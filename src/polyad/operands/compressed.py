@@ -105,7 +105,7 @@ def _filled(operand: Weighted, ranks: Sequence[int], rng: np.random.Generator) -
         filled, bases = _truncate(filled, [-(-r * stage // FILL_ROUNDS) for r in ranks], 0, rng)
         for mode, basis in reversed(list(enumerate(bases))):
             if basis is not None:
-                filled = _multiply(basis.mT, filled, mode)
+                filled = multiply(basis.mT, filled, mode)
         filled *= doubt
         filled += trusted
     return filled
@@ -119,7 +119,7 @@ def _truncate(
         size = values.shape[mode]
         if rank + spare < size:
             basis = _leading_directions(values, mode, rank, rank + spare, rng)
-            values = _multiply(basis, values, mode)
+            values = multiply(basis, values, mode)
             bases.append(basis)
         else:
             bases.append(None)
@@ -137,9 +137,9 @@ def _leading_directions(
     if values.size >= SKETCH_FROM_CELLS and others and max(others) >= 8 * count:
         # Mixing another mode down at random takes one pass, and every cell still counts.
         mixing = rng.standard_normal((count + SPARE_DIRECTIONS, max(others)))
-        sketch = _multiply(mixing, values, mode + 1 + others.index(max(others)))
+        sketch = multiply(mixing, values, mode + 1 + others.index(max(others)))
         basis = _power_steps(sketch, mode, basis, 3)
-        seen = _multiply(basis, sketch, mode)
+        seen = multiply(basis, sketch, mode)
         energy = np.linalg.eigvalsh(_cross(seen, seen, mode))[::-1]
         if energy[rank - 1] > 1.5 * energy[-1]:
             return basis
@@ -148,7 +148,7 @@ def _leading_directions(
 
 def _power_steps(values: Array, mode: int, basis: Array, steps: int) -> Array:
     for _ in range(steps):
-        basis = np.linalg.qr(_cross(values, _multiply(basis, values, mode), mode))[0].mT
+        basis = np.linalg.qr(_cross(values, multiply(basis, values, mode), mode))[0].mT
     return np.ascontiguousarray(basis)
 
 
@@ -160,7 +160,7 @@ def _stacked(values: Array, mode: int) -> Array:
     return values.reshape(before, size, -1)
 
 
-def _multiply(matrix: Array, values: Array, mode: int) -> Array:
+def multiply(matrix: Array, values: Array, mode: int) -> Array:
     """Apply a matrix to every fibre along ``mode``."""
     stack = _stacked(values, mode)
     result = stack.mT @ matrix.mT if mode == values.ndim - 1 else matrix @ stack

@@ -6,7 +6,7 @@ import numpy as np
 
 from polyad.linalg import Array, times_rows
 from polyad.operands.base import Operand
-from polyad.operands.compressed import Compressed, _multiply
+from polyad.operands.compressed import Compressed, multiply
 from polyad.operands.dense import Dense
 
 
@@ -62,5 +62,5 @@ def within_spans(data: Dense, factors: Sequence[Array], sample: int) -> Compress
     core = data.values
     for mode, basis in enumerate(bases):
         if basis is not None:
-            core = _multiply(basis, core, mode)
+            core = multiply(basis, core, mode)
     return Compressed(Dense(core), bases, data.total)

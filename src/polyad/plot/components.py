@@ -53,7 +53,7 @@ def loadings(fit: ParalindFit, mode: Mode, *, ax: Axes | None = None) -> Axes:
             size = 6 if len(order) <= 100 else 2
             ax.plot(order, values, marker, markersize=size, fillstyle="none", **style)
     if not continuous:
-        _name_ticks(ax, axis.values)
+        name_ticks(ax, axis.values)
     units = axis.attrs.get("units")
     ax.set_xlabel(f"{name} ({units})" if units else name, parse_math=False)
     ax.set_ylabel("score" if name == fit.sample_mode else "loading")
@@ -80,7 +80,7 @@ def overview(fit: ParalindFit) -> Figure:
     return figure
 
 
-def _name_ticks(ax: Axes, labels: Any) -> None:
+def name_ticks(ax: Axes, labels: Any) -> None:
     ticks = np.arange(0, len(labels), -(-len(labels) // MOST_TICKS))
     texts = [f"{label:g}" if isinstance(label, float) else str(label) for label in labels[ticks]]
     texts = [

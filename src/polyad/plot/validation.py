@@ -11,7 +11,7 @@ from polyad.diagnostics.outliers import Outliers
 from polyad.diagnostics.rank import RankChoice
 from polyad.diagnostics.split_half import SplitHalf
 from polyad.labels import Mode
-from polyad.plot.components import LONGEST_TICK, MARKERS, _name_ticks, loadings
+from polyad.plot.components import LONGEST_TICK, MARKERS, loadings, name_ticks
 
 MOST_NAMED = 12
 LIMIT: dict[str, Any] = {"color": "0.4", "linestyle": "--", "linewidth": 1}
@@ -46,7 +46,7 @@ def split_half(result: SplitHalf, *, ax: Axes | None = None) -> Axes:
     for place, mode in enumerate(table.columns):
         ax.plot(table[mode].to_numpy(), linestyle="", label=mode, **_marks(place))
     ax.axhline(result.threshold, label="threshold", **LIMIT)
-    _name_ticks(ax, np.array([f"{split} {component}" for split, component in table.index]))
+    name_ticks(ax, np.array([f"{split} {component}" for split, component in table.index]))
     return _with_legend(ax)
 
 
@@ -55,7 +55,7 @@ def cross_validate(result: CrossValidation, *, ax: Axes | None = None) -> Axes:
     ax = _panel(ax, "fold", "percent explained")
     for place, name in enumerate(("fitted", "predicted")):
         ax.plot(100 * result.table[name].to_numpy(), linestyle="", label=name, **_marks(place))
-    _name_ticks(ax, result.table.index.to_numpy())
+    name_ticks(ax, result.table.index.to_numpy())
     ax.ticklabel_format(axis="y", useOffset=False)
     return _with_legend(ax)
 

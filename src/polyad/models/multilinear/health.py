@@ -12,7 +12,7 @@ DEGENERATE_COSINE = -0.8
 DEGENERATE_GROWTH = 1.15
 # The larger a pair already is, against the norm of the whole model, the less it can grow before
 # rounding ends that. So it takes less growth from these sizes on.
-LARGE, LARGE_GROWTH, HUGE = 10.0, 1.02, 100.0
+LARGE, LARGE_GROWTH, HUGE = 10.0, 1.02, 20.0
 
 
 def triple_cosines(loadings: Sequence[Array]) -> Array:

@@ -1,0 +1,59 @@
+"""Where results go, and what may be replaced."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import polyad
+from polyad.cli.inputs import load_fit
+from polyad.errors import InputError
+from polyad.io.arrays import open_netcdf
+from polyad.io.files import reading, replacing
+from polyad.io.tables import table_paths, write_tables
+from polyad.models import ParalindFit
+
+
+def require_folder(folder: Path) -> None:
+    """Raise now, not after the fit, if results cannot go there."""
+    nearest = next(place for place in (folder, *folder.absolute().parents) if place.exists())
+    if not nearest.is_dir():
+        raise InputError(f"cannot write to {folder}: {nearest} is a file, not a folder")
+    if not os.access(nearest, os.W_OK):
+        raise InputError(f"cannot write to {folder}: {nearest} is read-only")
+
+
+def require_replaceable(path: Path) -> None:
+    """Raise if a netCDF file stands there that Polyad did not write: it may be someone's data."""
+    if path.is_file():
+        with suppress(InputError), reading(path, "netCDF"), open_netcdf(path) as dataset:
+            if "polyad_version" in dataset.attrs:
+                return
+        raise InputError(
+            f"{path} is not a result of Polyad, and would be overwritten; choose another output"
+        )
+
+
+def write_results(fitted: ParalindFit, folder: Path) -> list[Path]:
+    """Write the fit, its tables and its plot, and remove the tables of the fit that it replaces."""
+    earlier: list[Path] = []
+    with suppress(InputError):
+        earlier = table_paths(load_fit(folder / "fit.nc"), folder)
+    fitted.save(folder / "fit.nc")
+    tables = write_tables(fitted, folder)
+    for stale in set(earlier) - set(tables):
+        stale.unlink(missing_ok=True)
+    write_figure(polyad.plot.overview(fitted), folder / "loadings.png")
+    return [folder / "fit.nc", folder / "loadings.png", *tables]
+
+
+def write_figure(figure: Any, path: Path) -> None:
+    """Write a Matplotlib figure."""
+    with replacing(path) as temporary:
+        figure.savefig(temporary, dpi=110)
+
+
+def report(paths: Sequence[Path]) -> None:
+    """List the files that were written."""
+    print("\nWrote", *(f"  {path}" for path in paths), sep="\n")
