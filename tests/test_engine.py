@@ -45,7 +45,7 @@ def test_compression_keeps_an_array_of_low_rank_and_its_losses(shape):
     assert rough.residual(factors)[0] == pytest.approx(loss_of(data, loadings), rel=1e-10)
 
 
-@pytest.mark.parametrize("kind", ["direct", "iterative", "weighted"])
+@pytest.mark.parametrize("kind", ["direct", "iterative", "weighted", "shared weights"])
 @pytest.mark.parametrize("pattern", [None, H13, np.where(H13 * [0, 0, 0, 1], np.nan, H13)])
 @pytest.mark.parametrize("shape", [(5, 6, 7), (4, 3, 5, 4)])
 def test_newton_step_matches_the_explicit_jacobian(shape, pattern, kind, monkeypatch):
@@ -57,6 +57,8 @@ def test_newton_step_matches_the_explicit_jacobian(shape, pattern, kind, monkeyp
     rng = np.random.default_rng(1)
     data = rng.normal(size=shape)
     weights = rng.uniform(0.2, 1, shape) if kind == "weighted" else np.ones(shape)
+    if kind == "shared weights":
+        weights = np.broadcast_to(rng.uniform(0.2, 1, (1, *shape[1:-1], 1)), shape)
     H = np.eye(4) if pattern is None else np.nan_to_num(pattern, nan=0.8)
     free = np.zeros(H.shape, bool) if pattern is None else np.isnan(pattern)
     shapes = [(shape[0], len(H)), *((size, 4) for size in shape[1:]), (free.sum(),)]
@@ -78,7 +80,7 @@ def test_newton_step_matches_the_explicit_jacobian(shape, pattern, kind, monkeyp
     expected = jacobian @ np.linalg.lstsq(root[:, None] * jacobian, root * residual, rcond=1e-9)[0]
 
     blocks = [Block(Axis.plain(n), 4, (), None if m else pattern) for m, n in enumerate(shape)]
-    operand = Weighted(data, weights) if kind == "weighted" else Dense(data)
+    operand = Weighted(data, weights) if "weight" in kind else Dense(data)
     factors = [own.T[None].copy() for own in loadings(point)]
     state = (*factors, H[None]) if free.any() else tuple(factors)
     moved, _ = Multilinear(operand, blocks).newton_step(state, np.array([1e-8]))

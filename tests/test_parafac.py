@@ -137,3 +137,12 @@ def test_an_earlier_fit_is_a_start(noisy):
 def test_a_start_with_zero_components_still_finds_them(noisy, base_loadings, kept):
     fit = polyad.Parafac(3).fit(noisy, init=[own * kept for own in base_loadings])
     assert fit.loss == pytest.approx(polyad.Parafac(3).fit(noisy).loss, rel=1e-7)
+
+
+@pytest.mark.parametrize("constraints", [None, "nonneg"])
+def test_many_samples_with_one_mask_are_solved_exactly(constraints):
+    study = polyad.simulate.fluorescence(120, 4, noise=0.01)
+    model, weights = polyad.Parafac(4, constraints=constraints), 1 / study.data.excitation
+    fit = model.fit(study.data, weights=weights)
+    assert fit.loss <= model.fit(study.data, weights=weights, init=study.loadings).loss * (1 + 1e-7)
+    assert fit.loss == pytest.approx(loss_of(study.data, values(fit), weights.values), rel=1e-9)

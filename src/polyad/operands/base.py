@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from math import prod
 
 import numpy as np
 
@@ -48,6 +49,10 @@ class Operand(ABC):
     def level_weights(self) -> list[Array]:
         """One vector a mode, whose outer product approximates the weights."""
         return [np.ones(size) for size in self.shape]
+
+    def curvature_cost(self, rank: int) -> float:
+        """Roughly, the multiplications that ``curvature`` spends on whole arrays, for one start."""
+        return 12.0 * prod(self.shape) * rank if self.weighted else 0.0
 
     def curvature(self, factors: Sequence[Array], steps: Sequence[Array]) -> list[Array]:
         """JᵀWJ times a step in every factor, with J the Jacobian of the model."""

@@ -118,7 +118,7 @@ def _truncate(
     for mode, rank in enumerate(ranks):
         size = values.shape[mode]
         if rank + spare < size:
-            basis = _leading_directions(values, mode, rank, rank + spare, rng)
+            basis = leading_directions(values, mode, rank, rank + spare, rng)
             values = multiply(basis, values, mode)
             bases.append(basis)
         else:
@@ -126,9 +126,10 @@ def _truncate(
     return values, bases
 
 
-def _leading_directions(
+def leading_directions(
     values: Array, mode: int, rank: int, count: int, rng: np.random.Generator
 ) -> Array:
+    """An orthonormal (direction, level) basis of ``count`` strong directions along a mode."""
     size = values.shape[mode]
     if size <= max(LONGEST_EXACT_MODE, 4 * count):
         return np.linalg.eigh(_cross(values, values, mode))[1].mT[::-1][:count].copy()

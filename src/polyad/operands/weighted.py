@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 
-from polyad.linalg import Array, khatri_rao, without
+from polyad.linalg import Array, khatri_rao, times_rows, without
 from polyad.operands.base import Operand
 from polyad.operands.dense import Dense
 
@@ -88,6 +88,8 @@ class Weighted(Operand):
         return [np.broadcast_to(mean, size) for mean, size in zip(means, self.shape)]
 
     def curvature(self, factors: Sequence[Array], steps: Sequence[Array]) -> list[Array]:
+        if self.weights.size * factors[0].shape[1] * len(factors) < 3 * self.values.size:
+            return self._curvature_from_weights(factors, steps)
         split = self._plain.split
         down, down_change = _with_change(factors[:split], steps[:split])
         across, across_change = _with_change(factors[split:], steps[split:])
@@ -103,6 +105,33 @@ class Weighted(Operand):
             own = [factor[start : start + 1] for factor in factors]
             for mode, out in enumerate(result):
                 out[start] = operand.contract(own, mode)[0]
+        return result
+
+    def curvature_cost(self, rank: int) -> float:
+        return 12 * rank * min(self.values.size, self.weights.size * rank * len(self.shape) / 3)
+
+    def _curvature_from_weights(
+        self, factors: Sequence[Array], steps: Sequence[Array]
+    ) -> list[Array]:
+        """The same without an array of the data's size, for weights that many cells share."""
+        starts, rank, _ = factors[0].shape
+
+        def products(first: Array, second: Array, mode: int) -> Array:
+            if self.weights.shape[mode] == 1:
+                return (first @ second.mT).reshape(starts, -1, 1)
+            return (first[:, :, None] * second[:, None]).reshape(starts, rank**2, -1)
+
+        squares = [products(factor, factor, mode) for mode, factor in enumerate(factors)]
+        result = [times_rows(self.gram(factors, mode), step) for mode, step in enumerate(steps)]
+        for moved, step in enumerate(steps):
+            changed = [
+                *squares[:moved],
+                products(factors[moved], step, moved),
+                *squares[moved + 1 :],
+            ]
+            for mode in without(range(len(factors)), moved):
+                change = self._mask.contract(changed, mode).reshape(starts, rank, rank, -1)
+                result[mode] += (change * factors[mode][:, None]).sum(axis=2)
         return result
 
 

@@ -1,17 +1,21 @@
 """One panel for each diagnostic of rank and validation, under that diagnostic's name."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
-from polyad.diagnostics.cross_validation import CrossValidation
-from polyad.diagnostics.intervals import Intervals
-from polyad.diagnostics.outliers import Outliers
-from polyad.diagnostics.rank import RankChoice
-from polyad.diagnostics.split_half import SplitHalf
 from polyad.labels import Mode
 from polyad.plot.components import LONGEST_TICK, MARKERS, loadings, name_ticks
+
+if TYPE_CHECKING:
+    from polyad.diagnostics.cross_validation import CrossValidation
+    from polyad.diagnostics.intervals import Intervals
+    from polyad.diagnostics.outliers import Outliers
+    from polyad.diagnostics.rank import RankChoice
+    from polyad.diagnostics.split_half import SplitHalf
 
 MOST_NAMED = 12
 LIMIT: dict[str, Any] = {"color": "0.4", "linestyle": "--", "linewidth": 1}

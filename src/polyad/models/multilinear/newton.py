@@ -37,12 +37,12 @@ def newton_cost(operand: Operand, blocks: Sequence[Block], starts: int) -> float
     work = one_pass + held * rank**2 * (rank**2 + 600)
     if unknowns <= MOST_DIRECT_UNKNOWNS:
         work += unknowns**3 / 3 + 100 * unknowns**2
-        rounds = 6 if operand.weighted else 0
+        rounds = CG_STEPS_WITH_WEIGHTS if operand.weighted else 0
     else:
         rounds = CG_STEPS
-    per_round = 12 * np.prod(operand.shape, dtype=float) * rank if operand.weighted else 0
+    per_round = operand.curvature_cost(rank)
     work += rounds * (per_round + 20 * (levels + 10 * held) * rank**2)
-    return 1 + ((2 + rounds / 2) * STEP_OVERHEAD + starts * work) / sweep
+    return 1 + ((2 + rounds * (2 if operand.weighted else 0.5)) * STEP_OVERHEAD + starts * work) / sweep
 
 
 @cache

@@ -16,7 +16,10 @@ from polyad.models.multilinear.problem import Multilinear
 from polyad.models.multilinear.starts import given_start, informed_starts, random_starts
 from polyad.models.options import Options
 from polyad.operands import Dense, Weighted, compress
+from polyad.operands.thinned import thinned
 
+THINNING_COST = 2e7
+"""Below this cost of one sweep of all starts, the interpreter is the limit and not the data."""
 EXACT_SEARCH_COST = 5e8
 """With weights, all starts run on the real data while one sweep of them costs less than this."""
 
@@ -74,6 +77,13 @@ def _search(
         lifted = [rough.lift(factor, mode) for mode, factor in enumerate(state[: len(blocks)])]
         return (*lifted, *state[len(blocks) :])
 
+    if isinstance(operand, Weighted) and options.starts * problem.sweep_cost() > THINNING_COST:
+        thin = thinned(operand, [block.width for block in blocks], rng)
+        if thin is not None:
+            stand_in = StandIn(Multilinear(thin, blocks), lambda same: same, faithful=True)
+            return search(
+                problem, algorithm, lift(state), options.rule, stand_in=stand_in, monitor=monitor
+            )
     if operand.weighted:
         # Filled-in cells can mislead the choice between starts, so avoid them where time allows.
         direct = options.starts * problem.sweep_cost() <= EXACT_SEARCH_COST
