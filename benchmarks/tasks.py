@@ -7,7 +7,7 @@ from pathlib import Path
 import xarray as xr
 
 import polyad
-from polyad.simulate import planted
+from polyad.simulate import fluorescence, planted
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 FIA = polyad.read_model(Path(__file__).resolve().parents[1] / "examples" / "fia.toml")
@@ -63,5 +63,6 @@ TASKS = {
     "rank-15": simulated((100, 100, 100), 15, 0.7, 0.05),
     "rank-30": simulated((100, 100, 100), 30, 0.5, 0.1),
     "missing-40": simulated((60, 70, 50), 5, 0.6, 0.05, {"TensorLy": 0}, missing=0.4),
+    "eem-300": Task(lambda: fluorescence(300, 5).data, polyad.Parafac(5), {"TensorLy": 0}),
     "il2": Task(lambda: real("il2"), polyad.Parafac(3, constraints="nonneg"), {"TensorLy": 0}),
 }

@@ -11,7 +11,8 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 import polyad
-from benchmarks.tasks import real
+from benchmarks.tasks import TASKS, real
+from polyad.models.paralind_fit import SUMMARY_UNKNOWNS
 from polyad.simulate import planted
 
 RANK_SHAPES = [(20, 20, 20), (12, 30, 25), (10, 12, 10), (60, 40, 20), (8, 9, 10, 7)]
@@ -71,6 +72,22 @@ def speed(runs: int, seed: int) -> bool:
     return passed
 
 
+def verdict(runs: int, seed: int) -> bool:
+    print("| Task | Fit, s | Verdict on uniqueness, s | Share | Limit |\n|---|---|---|---|---|")
+    passed = True
+    for name, task in TASKS.items():
+        try:
+            data, model = task.data(), task.model
+        except polyad.InputError:
+            continue
+        fit = model.fit(data)
+        whole = seconds(lambda model=model, data=data: model.fit(data), runs)[0]
+        part = seconds(lambda fit=fit: fit.verdict(SUMMARY_UNKNOWNS), runs)[0]
+        passed &= part <= whole / 5
+        print(f"| {name} | {whole:.4f} | {part:.4f} | {part / whole:.3f} | 0.2 |", flush=True)
+    return passed
+
+
 def ranks(runs: int, seed: int) -> bool:
     print("| Shape | Arrays | Right | Too few | Too many |\n|---|---|---|---|---|")
     passed = True
@@ -117,7 +134,7 @@ def coverage(runs: int, seed: int) -> bool:
 
 
 def main() -> None:
-    parts = {"speed": speed, "ranks": ranks, "coverage": coverage}
+    parts = {"speed": speed, "verdict": verdict, "ranks": ranks, "coverage": coverage}
     parser = argparse.ArgumentParser(prog="python -m benchmarks.validation", description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; all by default")
     parser.add_argument("--runs", type=int, default=5, help="how often each case is repeated")

@@ -42,7 +42,10 @@ def newton_cost(operand: Operand, blocks: Sequence[Block], starts: int) -> float
         rounds = CG_STEPS
     per_round = operand.curvature_cost(rank)
     work += rounds * (per_round + 20 * (levels + 10 * held) * rank**2)
-    return 1 + ((2 + rounds * (2 if operand.weighted else 0.5)) * STEP_OVERHEAD + starts * work) / sweep
+    return (
+        1
+        + ((2 + rounds * (2 if operand.weighted else 0.5)) * STEP_OVERHEAD + starts * work) / sweep
+    )
 
 
 @cache
