@@ -137,3 +137,10 @@ def test_the_data_may_have_labels_called_analyte(study):
 def test_a_poor_line_is_named(fit, y):
     y[:, 0] = np.cos(np.arange(12))
     assert "No score follows 'analyte 1' well" in str(polyad.calibrate(fit, y))
+
+
+def test_a_sample_with_too_few_cells_stays_out_of_the_line(noisy, base_loadings):
+    noisy[3, 1:], noisy[3, 0, 1:] = np.nan, np.nan
+    calibration = polyad.calibrate(polyad.Parafac(3).fit(noisy), base_loadings[0])
+    assert calibration.fitted.isnull().all("analyte").values.nonzero()[0].tolist() == [3]
+    assert calibration.r2.min() > 0.99

@@ -122,3 +122,10 @@ def test_an_algorithm_that_cannot_leave_out_cells_skips_cross_validation():
     data = planted((12, 9, 8), 2, noise=0.01).data
     choice = polyad.choose_rank(Parafac(1, algorithm="int2"), data, [1, 2, 3])
     assert choice.rank == 2 and list(choice.skipped) == ["cross-validation"]
+
+
+def test_candidates_that_are_all_too_large_are_not_called_supported(noisy):
+    assert "offer smaller candidates" in " ".join(
+        polyad.choose_rank(polyad.Parafac(1), noisy, [4, 5]).conflicts
+    )
+    assert polyad.choose_rank(polyad.Parafac(1), noisy, [2, 3, 5]).rank == 3

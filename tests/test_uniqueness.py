@@ -232,3 +232,54 @@ def test_the_plot_shades_each_band_and_names_its_status():
     tops = [area.get_paths()[0].vertices[:, 1].max() for area in ax.collections]
     np.testing.assert_allclose(tops, found.bands["time"].max(["bound", "time"]))
     assert ax.get_legend().get_texts()[0].get_text() == "component 0 (bounded)"
+
+
+SUMS = {0: np.array([[1, 0, 0.5], [0, 1, 0.5]]), 1: np.array([[1, 0, 1], [0.3, 1, 0]])}
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_dependence_in_two_modes_without_a_proportional_pair(seed):
+    data = planted((15, 30, 20), dependencies=SUMS, noise=1e-4, seed=seed).data
+    assert set(uniqueness(polyad.Parafac(3).fit(data)).status.values) == {"surface"}
+    model = polyad.Paralind(SUMS)
+    assert set(uniqueness(model.fit(data)).status.values) == {"not unique"}
+    assert "Components 0, 1 and 2 can mix" in str(polyad.split_half(model, data))
+
+
+def test_a_pair_that_a_constraint_pins_is_compared_one_by_one():
+    truth = planted((12, 14, 13), dependencies={0: H10}, noise=0.001)
+    known = {1: Fixed(truth.loadings[1][:, 2:], components=[2, 3])}
+    halves = polyad.split_half(polyad.Paralind({0: H10}, constraints=known), truth.data)
+    assert (halves.passed, halves.mixing) == (True, [])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_correlated_concentrations_that_vary_on_their_own_are_unique(seed):
+    rng = np.random.default_rng(seed)
+    amounts = np.exp(0.8 * rng.normal(size=(60, 1)) + 0.15 * rng.normal(size=(60, 4)))
+    data = polyad.simulate.fluorescence(concentrations=amounts, scatter="none").data
+    assert "every component is unique" in str(polyad.Parafac(4).fit(data))
+
+
+def test_a_strong_interaction_is_still_flagged():
+    study = collinear_fluorescence(interaction=0.4)
+    fit = polyad.Parafac(4).fit(study.data[:, ::3])
+    assert statuses(fit, study) == (["surface"] * 2, ["unique"] * 2)
+
+
+def test_blocks_of_cells_that_share_no_levels(noisy, base_loadings):
+    linked = noisy.copy()
+    noisy[:6, 8:], noisy[6:, :8] = np.nan, np.nan
+    linked[:6, 8:], linked[6:, :4] = np.nan, np.nan
+    fit = polyad.Parafac(3).fit(noisy)
+    assert marks(uniqueness(fit)) == ["...", "...", "UUU"]
+    with pytest.raises(polyad.InputError, match="share no level of mode_0 and mode_1"):
+        polyad.calibrate(fit, base_loadings[0])
+    assert polyad.calibrate(polyad.Parafac(3).fit(linked), base_loadings[0]).r2.min() > 0.95
+
+
+def test_plots_refuse_the_wrong_kind_of_result(noisy):
+    fit = polyad.Parafac(3).fit(noisy)
+    for plot in polyad.plot.split_half, polyad.plot.jackknife, lambda f: polyad.plot.bands(f, 1):
+        with pytest.raises(polyad.InputError, match="draws the result of"):
+            plot(fit)

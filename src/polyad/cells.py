@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import combinations
 from math import prod
 from typing import Any
 
@@ -69,6 +70,20 @@ class Cells:
             return [np.full(size, prod(shape) // size) for size in shape]
         modes = range(len(shape))
         return [np.count_nonzero(observed, axis=tuple(without(modes, mode))) for mode in modes]
+
+    def unlinked(self) -> Array:
+        """For each pair of modes, whether the cells form blocks that share no level of either."""
+        modes = range(self.values.ndim)
+        split = np.zeros((len(modes), len(modes)), dtype=bool)
+        if self.observed is None:
+            return split
+        for first, second in combinations(modes, 2):
+            links = np.asarray(self.observed.any(axis=tuple(without(modes, first, second))))
+            reached, count = links[links.sum(axis=1).argmax()], 0
+            while count < (count := int(reached.sum())):
+                reached = links[links @ reached].any(axis=0)
+            split[first, second] = count < np.count_nonzero(self.counts[second])
+        return split
 
     def axis(self, mode: int) -> Axis:
         """A mode as its constraints see it."""

@@ -15,7 +15,7 @@ from polyad.diagnostics.concentrations import Concentrations
 from polyad.diagnostics.matching import SAME_MIX, absent_from_standards, candidate_mixes, match
 from polyad.diagnostics.second_order import score_errors, with_interferents
 from polyad.diagnostics.uniqueness import MOST_UNKNOWNS
-from polyad.errors import InputError, UniquenessWarning
+from polyad.errors import InputError, UniquenessWarning, whole_number
 from polyad.labels import listed, show
 from polyad.linalg import TINY, Array, frozen, product, unit_rows, without
 from polyad.models import ParalindFit
@@ -70,7 +70,7 @@ class Calibration:
     @property
     def fitted(self) -> xr.DataArray:
         """The estimated concentrations of the samples in the fit."""
-        return self._concentrations(self.fit.profiles[self.fit.sample_mode])
+        return self._concentrations(_determined_profiles(self.fit))
 
     @property
     def rmsec(self) -> xr.DataArray:
@@ -123,7 +123,7 @@ class Calibration:
         are fitted from the new samples, beside the known ones. The result then has the
         ``sensitivity``, ``selectivity`` and ``detection_limit`` in their presence as coordinates.
         """
-        if interferents == 0:
+        if whole_number(interferents, "interferents", 0) == 0:
             return self._concentrations(self.fit.project(new, weights=weights).profiles)
         wider = with_interferents(self.fit, self.fit.new_cells(new, weights), interferents, seed)
         unexpected = np.r_[self._unexpected, np.ones(interferents, dtype=bool)]
@@ -183,10 +183,15 @@ class Calibration:
         limit = DETECTION * np.sqrt((noise / sensitivity) ** 2 + leverage * scatter)
         columns = {
             "sensitivity": sensitivity,
-            "selectivity": alone / together,
+            "selectivity": np.minimum(alone / together, 1.0),
             "detection_limit": limit,
         }
-        return pd.DataFrame(columns, pd.Index(self.known.analytes, name=self.known.mode))
+        merits = pd.DataFrame(columns, pd.Index(self.known.analytes, name=self.known.mode))
+        if self._verdict is not None:
+            # The figures take the loadings as known, which those of loosely held scores are not.
+            loose = self._verdict.latent.moving[self.fit.modes.index(self.fit.sample_mode)]
+            merits.loc[[bool(loose[own].any()) for own in self.components.values()]] = np.nan
+        return merits
 
     def notes(self) -> list[str]:
         """What a user of these concentrations should know."""
@@ -246,7 +251,7 @@ def calibrate(fit: ParalindFit, y: Any, *, intercept: bool = False) -> Calibrati
     mixes = candidate_mixes(dependency)
     overlaps = product([m.loadings @ m.loadings.T for m in without(fitted_modes(fit), sample)])
     signals = np.sqrt(abs(np.vecdot(mixes @ dependency @ overlaps, mixes @ dependency)))
-    scores = fit.profiles[sample].values @ mixes.T
+    scores = _determined_profiles(fit).values @ mixes.T
     chosen, lines = match(scores, signals, known.values, known.analytes, intercept)
     calibration = Calibration(fit, known, mixes[chosen], lines)
     _require_unique_scores(calibration, sample)
@@ -255,11 +260,21 @@ def calibrate(fit: ParalindFit, y: Any, *, intercept: bool = False) -> Calibrati
     return calibration
 
 
+def _determined_profiles(fit: ParalindFit) -> xr.DataArray:
+    """The sample mode's profiles, with NaN for a sample that has fewer cells than them."""
+    profiles = fit.profiles[fit.sample_mode]
+    counts = fit.arrays[f"observed_{fit.modes.index(fit.sample_mode)}"][1]
+    return profiles.where(np.broadcast_to(counts[:, None] >= profiles.shape[1], profiles.shape))
+
+
 def _require_unique_scores(calibration: Calibration, sample: int) -> None:
     verdict, modes = calibration._verdict, calibration.fit.modes
     for name, own in calibration.components.items():
         if verdict is not None and verdict.exact.moving[sample, own].any():
             group = next(group for group in verdict.exact.groups if set(group) & set(own))
+            if len(group) == 1:
+                why = " ".join(calibration.fit.notes())
+                raise InputError(f"the scores of analyte {show(name)} are not unique. {why}")
             firm = [m for m, moves in zip(modes, verdict.exact.moving) if not moves[group].any()]
             cause = (
                 f"are proportional in {listed(firm)}" if firm else "are not told apart by the data"

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from polyad.diagnostics.dependency_structure import mixing_sets
+from polyad.diagnostics.uniqueness import MOST_UNKNOWNS
 from polyad.errors import InputError
-from polyad.linalg import Array, unit_rows
+from polyad.linalg import Array, linked_sets, unit_rows
 from polyad.models import ParalindFit
 
 SAME_DIRECTION = 1e-7
@@ -45,17 +45,18 @@ class Group:
 
 
 def groups_of(fit: ParalindFit) -> list[Group]:
-    """The components, with those together that share a profile in all modes but two."""
-    matrices, modes = dependencies_of(fit), len(fit.modes)
+    """The components, with those together that the model's dependencies allow to mix."""
+    verdict = fit.verdict(MOST_UNKNOWNS) if fit.dependent_modes else None
+    links = np.zeros((fit.rank, fit.rank), dtype=bool)
+    for members in [] if verdict is None else verdict.exact.groups:
+        links[members[0], members] = True
+    factors = [np.nan_to_num(factor) for factor in factors_of(fit, "a comparison")]
     return [
         Group(
             members,
-            tuple(
-                len(span(matrices[mode].T[members])) if mode in matrices else len(members)
-                for mode in range(modes)
-            ),
+            tuple(max(1, len(span(own[members]))) if len(members) > 1 else 1 for own in factors),
         )
-        for members in mixing_sets(matrices, modes, fit.rank)
+        for members in linked_sets(links)
     ]
 
 

@@ -101,10 +101,10 @@ class Panel:
         if not candidate.thorough:
             self.examiner.search(candidate)
         fit = candidate.fit
-        if fit.stop_reason == "degenerate" or fit.redundant:
-            return Vote(
-                VETO, "a component is redundant" if fit.redundant else "the best fit is degenerate"
-            )
+        if fit.stop_reason == "degenerate":
+            return Vote(VETO, "the best fit is degenerate")
+        if fit.surplus:
+            return Vote(VETO, f"a component is {'redundant' if fit.redundant else 'surplus'}")
         agreed, starts = int(fit.starts["agrees"].sum()), len(fit.starts)
         if self.examiner.options.starts == 1:
             return Vote(None, "there is only one start")

@@ -19,7 +19,10 @@ from polyad.errors import InputError, whole_number
 from polyad.labels import Mode, listed
 from polyad.linalg import Array
 from polyad.models import Model, ParalindFit
+from polyad.models.identify.of_fit import headline
+from polyad.models.identify.verdict import SURFACE
 from polyad.models.options import Options
+from polyad.models.paralind_fit import SUMMARY_UNKNOWNS
 
 FEWEST_FOR_JACKKNIFE, FEWEST_FOR_BOOTSTRAP = 4, 8
 
@@ -92,6 +95,12 @@ class Intervals(Tabled):
             for group in groups_of(self.fit)
             if len(group.members) > 1
         )
+        verdict = self.fit.verdict(SUMMARY_UNKNOWNS)
+        if verdict is not None and SURFACE in verdict.status:
+            lines.append(
+                f"Uniqueness: {headline(verdict)}. The intervals of surface components are too "
+                "narrow, since every refit starts from this solution."
+            )
         return lines
 
     def _shown(self) -> pd.DataFrame:

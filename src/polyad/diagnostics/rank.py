@@ -99,6 +99,8 @@ def choose_rank(
         for place, c in enumerate(candidates)
     ]
     reason, conflicts = _explain(panel, chosen, votes, dict(zip(candidates, names)))
+    if surplus := len(chosen.fit.surplus):
+        conflicts.append(f"The chosen fit has {surplus} surplus: offer smaller candidates too.")
     skipped = {name: vote.evidence for name, vote in votes[chosen].items() if vote.points is None}
     table = _table(panel, candidates, chosen, by_rank)
     return RankChoice(table, chosen.fit, reason, conflicts, skipped)

@@ -8,14 +8,14 @@ import numpy as np
 
 from polyad.cells import Cells
 from polyad.constraints import Constraint, Fixed, NonNeg
-from polyad.errors import ConvergenceWarning, whole_number
+from polyad.errors import ConvergenceWarning
 from polyad.linalg import TINY, Array, khatri_rao, norms, unit_rows, without
 from polyad.models import Paralind, ParalindFit
 
 
 def with_interferents(fit: ParalindFit, cells: Cells, interferents: int, seed: int) -> ParalindFit:
     """A fit of new samples with the known components held, and some free ones after them."""
-    extra, sample = whole_number(interferents, "interferents"), fit.labels.position(fit.sample_mode)
+    extra, sample = interferents, fit.labels.position(fit.sample_mode)
     given = fit.dependencies[sample].values
     dependency = np.zeros((len(given) + extra, fit.rank + extra))
     dependency[: len(given), : fit.rank], dependency[len(given) :, fit.rank :] = (

@@ -52,13 +52,15 @@ class Record:
 
 
 def cell_arrays(cells: Cells, sample: int) -> dict[str, tuple[tuple[int | str, ...], Array]]:
-    """What a fit keeps of its cells: their weights, and which were observed in any sample."""
+    """What a fit keeps of its cells: their weights, and what matters of their gaps."""
     arrays: dict[str, tuple[tuple[int | str, ...], Array]] = {}
     if cells.weights is not None:
         varying = tuple(mode for mode, size in enumerate(cells.weights.shape) if size > 1)
         arrays["weights"] = varying, cells.weights.squeeze()
     if cells.observed is not None and not np.all(covered := cells.observed.any(axis=sample)):
         arrays["covered"] = tuple(without(range(cells.values.ndim), sample)), np.array(covered)
+    if cells.observed is not None and (unlinked := cells.unlinked()).any():
+        arrays["unlinked"] = ("mode", "other_mode"), unlinked
     return arrays
 
 

@@ -20,6 +20,7 @@ from polyad.models.identify.of_fit import (
     fitted_modes,
     headline,
     mean_weight,
+    unlinked_modes,
 )
 from polyad.models.identify.verdict import Verdict, judge
 from polyad.models.multilinear.conventions import profiles
@@ -199,6 +200,12 @@ class ParalindFit(Fit):
                     "some loadings are hardly determined. Try fewer components, or fill in cells "
                     "that are known to be zero."
                 )
+        if unlinked := [self.modes[mode] for mode in unlinked_modes(self)]:
+            notes.append(
+                f"The observed cells form blocks that share no level of {listed(unlinked)}, so the "
+                "scale of one block's loadings against another's is arbitrary. Measure some cells "
+                "that link them."
+            )
         return notes + explanations(self._verdict, self.modes) + self._slab_notes()
 
     def verdict(self, most_unknowns: int) -> Verdict | None:

@@ -5,11 +5,12 @@ from matplotlib.axes import Axes
 
 from polyad.diagnostics.uniqueness import Uniqueness
 from polyad.labels import Mode
-from polyad.plot.components import loadings
+from polyad.plot.components import loadings, require_result
 
 
 def bands(found: Uniqueness, mode: Mode, *, ax: Axes | None = None) -> Axes:
     """Draw one mode's loadings, with the band of each bounded component and every status."""
+    require_result(found, "Uniqueness", "uniqueness")
     ax = loadings(found.fit, mode, ax=ax)
     band, firm = found.bands[mode], found.unique[mode].values
     labels = band[band.dims[1]].values

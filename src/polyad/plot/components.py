@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from polyad.errors import InputError
 from polyad.labels import Mode
 from polyad.models import ParalindFit
 
@@ -78,6 +79,12 @@ def overview(fit: ParalindFit) -> Figure:
     verdict = "" if fit.converged else f" (not converged: {fit.stop_reason})"
     figure.suptitle(f"{fit.model.name.upper()}, {fit.explained:.3%} explained{verdict}")
     return figure
+
+
+def require_result(given: object, kind: str, function: str) -> None:
+    """Raise unless a plot was given a result of the class with this name."""
+    if type(given).__name__ != kind:
+        raise InputError(f"this plot draws the result of {function}, not a {type(given).__name__}")
 
 
 def name_ticks(ax: Axes, labels: Any) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from polyad.labels import Mode
-from polyad.plot.components import LONGEST_TICK, MARKERS, loadings, name_ticks
+from polyad.plot.components import LONGEST_TICK, MARKERS, loadings, name_ticks, require_result
 
 if TYPE_CHECKING:
     from polyad.diagnostics.cross_validation import CrossValidation
@@ -23,6 +23,7 @@ LIMIT: dict[str, Any] = {"color": "0.4", "linestyle": "--", "linewidth": 1}
 
 def choose_rank(result: RankChoice, *, ax: Axes | None = None) -> Axes:
     """Draw each criterion against the candidates. A core consistency below zero is drawn at it."""
+    require_result(result, "RankChoice", "choose_rank")
     table = result.table
     ax = _panel(ax, str(table.index.name), "percent")
     curves = {
@@ -45,6 +46,7 @@ def choose_rank(result: RankChoice, *, ax: Axes | None = None) -> Axes:
 
 def split_half(result: SplitHalf, *, ax: Axes | None = None) -> Axes:
     """Draw the congruence of each component in each mode, and the threshold."""
+    require_result(result, "SplitHalf", "split_half")
     table = result.table
     ax = _panel(ax, "split and component", "congruence")
     for place, mode in enumerate(table.columns):
@@ -56,6 +58,7 @@ def split_half(result: SplitHalf, *, ax: Axes | None = None) -> Axes:
 
 def cross_validate(result: CrossValidation, *, ax: Axes | None = None) -> Axes:
     """Draw the share that each fold's fit explains of the cells it saw, and of those it did not."""
+    require_result(result, "CrossValidation", "cross_validate")
     ax = _panel(ax, "fold", "percent explained")
     for place, name in enumerate(("fitted", "predicted")):
         ax.plot(100 * result.table[name].to_numpy(), linestyle="", label=name, **_marks(place))
@@ -66,6 +69,7 @@ def cross_validate(result: CrossValidation, *, ax: Axes | None = None) -> Axes:
 
 def jackknife(result: Intervals, mode: Mode | None = None, *, ax: Axes | None = None) -> Axes:
     """Draw one mode's loadings with their intervals; by default the first that has any."""
+    require_result(result, "Intervals", "jackknife")
     mode = next(iter(result.lower)) if mode is None else mode
     lower, upper = result.lower[mode], result.upper[mode]
     ax = loadings(result.fit, mode, ax=ax)
@@ -87,6 +91,7 @@ bootstrap = jackknife
 
 def outliers(result: Outliers, *, ax: Axes | None = None) -> Axes:
     """Draw each sample's residual against its leverage, and name those past a limit."""
+    require_result(result, "Outliers", "outliers")
     table = result.table
     ax = _panel(ax, "leverage", "mean squared residual")
     flagged = table[table["outlier"]]

@@ -19,6 +19,8 @@ class FittedMode:
     dependency: Array | None = None
     estimated: Array | None = None
     """Which entries of the dependency matrix were estimated, if any."""
+    unlinked: bool = False
+    """Whether gaps split its levels into sets whose relative scale no cell shows."""
 
     def bounded(self) -> Array:
         """The components that an inequality binds."""

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from polyad.constraints import Axis
+from polyad.constraints import Axis, Closure, Fixed, Smooth
 from polyad.labels import listed
 from polyad.linalg import Array
 from polyad.models.identify.modes import FittedMode
@@ -20,18 +20,26 @@ def fitted_modes(fit: "ParalindFit") -> list[FittedMode]:
     """The modes of a fit, without the levels that have no data."""
     labels, arrays = fit.labels, fit.arrays
     patterns: Mapping[int, Array] = labels.by_position(getattr(fit.model, "dependencies", {}), "H")
-    modes = []
+    modes, unlinked = [], unlinked_modes(fit)
     for mode, constraints in enumerate(fit.model.constraints_by_mode(labels)):
         used = arrays[f"observed_{mode}"][1] > 0
         axis = Axis(fit.modes[mode], labels.positions(mode) if constraints else used, used)
         loadings = arrays[f"loadings_{mode}"][1][used].T
-        if f"dependency_{mode}" not in arrays:
-            modes.append(FittedMode(loadings, axis, constraints))
-            continue
-        free = np.isnan(np.asarray(patterns[mode]))
-        matrix = arrays[f"dependency_{mode}"][1]
-        modes.append(FittedMode(loadings, axis, constraints, matrix, free if free.any() else None))
+        matrix = free = None
+        if f"dependency_{mode}" in arrays:
+            matrix, free = arrays[f"dependency_{mode}"][1], np.isnan(np.asarray(patterns[mode]))
+        modes.append(FittedMode(loadings, axis, constraints, matrix, free, mode in unlinked))
     return modes
+
+
+def unlinked_modes(fit: "ParalindFit") -> list[int]:
+    """The modes that gaps split into blocks, where no constraint ties the blocks' scales."""
+    if "unlinked" not in fit.arrays:
+        return []
+    constraints = fit.model.constraints_by_mode(fit.labels)
+    tied = [any(isinstance(c, Fixed | Closure | Smooth) for c in own) for own in constraints]
+    pairs = np.argwhere(fit.arrays["unlinked"][1]).tolist()
+    return sorted({mode for pair in pairs if not any(tied[m] for m in pair) for mode in pair})
 
 
 def spare_cells(fit: "ParalindFit") -> int:
@@ -87,8 +95,8 @@ def explanations(verdict: Verdict | None, modes: Sequence[str]) -> list[str]:
         BOUNDED: "can mix in {} as far as the constraints allow; polyad.uniqueness(fit).bands "
         "gives the range.",
         SURFACE: "are held apart in {} only by noise or a small model error, since they are nearly "
-        "proportional elsewhere. Let them share a profile with Paralind, or add data in which "
-        "they differ.",
+        "dependent elsewhere. If they really are, say so with Paralind (find_dependencies "
+        "proposes how); if not, add data in which they differ more.",
     }
     return [
         f"Components {'; '.join(groups)} {meanings[status].format(where)}"
