@@ -133,8 +133,9 @@ def same_labels(first: Array, second: Array) -> Array:
         return np.isclose(first, second, rtol=4 * float(rounding), atol=0, equal_nan=True)
     if kinds in ("MM", "mm"):
         return first == second
-    # As text, so that NaN equals itself and labels of any type match their saved form.
-    return np.array([str(a) == str(b) for a, b in zip(first.tolist(), second.tolist())], dtype=bool)
+    # As text, so that labels of any type match their saved form, in which a blank is None.
+    texts = [["nan" if a is None else str(a) for a in own.tolist()] for own in (first, second)]
+    return np.array([a == b for a, b in zip(*texts)], dtype=bool)
 
 
 def show(label: Any) -> str:

@@ -40,8 +40,9 @@ DEGENERATE_LOSS_FACTOR = 2.0
 MOST_CANCELLATION = 10.0
 TERM_CHARGE = 0.25
 """Rotations can turn one structure into another of equal fit. This puts the simpler H first."""
-EXACT_SHARE = 1e-14
-"""Losses below this share of the total differ only by rounding."""
+EXACT_SHARE = 1e-11
+"""The least loss that counts. What a relation may cost is a small part of it, and must still
+exceed the rounding in a mode's energies."""
 
 
 def find_dependencies(
