@@ -69,7 +69,6 @@ class Tangent:
         stiffness = np.broadcast_to(damping[:, None], (starts, len(rows)))
         if block.nonneg_pattern:
             stiffness = stiffness + STIFFNESS * (self._dependency[:, rows, columns] <= 0)
-        self._entry_restraint = stiffness
         normal = self._extra @ self._pushed.mT
         self._extra_inverse = np.linalg.inv(
             normal + (1e-3 * stiffness[..., None] + 1e-10) * identity(len(rows))
