@@ -5,7 +5,7 @@ matrix* is (start, component, component) when all levels of a mode share it, and
 (start, level, component, component) when weights give each level its own.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, reduce
 from operator import mul
 from typing import Any
@@ -37,6 +37,20 @@ def frozen(array: Array) -> Array:
     return array
 
 
+class Remembered:
+    """What was last derived from each mode's factor, for as long as it is the same object."""
+
+    def __init__(self) -> None:
+        self._known: dict[int, tuple[Array, Array]] = {}
+
+    def of(self, mode: int, factor: Array, derive: Callable[[Array, int], Array]) -> Array:
+        """``derive(factor, mode)``, computed only if the factor is a new one."""
+        known = self._known.get(mode)
+        if known is None or known[0] is not factor:
+            known = self._known[mode] = factor, derive(factor, mode)
+        return known[1]
+
+
 def product(arrays: Sequence[Array]) -> Array:
     """The cell-wise product."""
     return reduce(mul, arrays)
@@ -52,6 +66,11 @@ def norms(factor: Array) -> Array:
     return np.sqrt(np.vecdot(factor, factor))
 
 
+def component_sizes(factors: Iterable[Array]) -> Array:
+    """The norm of each component's outer product."""
+    return product([norms(factor) for factor in factors])
+
+
 def unit_rows(factor: Array) -> Array:
     """The factor with components of length one. Zero components stay zero."""
     return factor / (norms(factor)[..., None] + TINY)
@@ -63,6 +82,19 @@ def khatri_rao(factors: Sequence[Array]) -> Array:
     for factor in factors[1:]:
         result = (result[..., :, None] * factor[..., None, :]).reshape(*factor.shape[:-1], -1)
     return result
+
+
+def sum_of_components(factors: Sequence[Array]) -> Array:
+    """The array that (component, level) loadings stand for."""
+    shape = [factor.shape[1] for factor in factors]
+    if not len(factors[0]):
+        return np.zeros(shape)
+    return (khatri_rao(factors[:-1]).T @ factors[-1]).reshape(shape)
+
+
+def parameter_count(levels: Iterable[int], profiles: Iterable[int], rank: int) -> int:
+    """The entries of every mode's profiles, less the scales that the modes can exchange."""
+    return rank + sum(int(width * (size - 1)) for size, width in zip(levels, profiles))
 
 
 def solve_rows(gram: Array, target: Array) -> Array:

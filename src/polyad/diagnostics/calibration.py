@@ -14,13 +14,12 @@ import xarray as xr
 from polyad.diagnostics.concentrations import Concentrations
 from polyad.diagnostics.matching import SAME_MIX, absent_from_standards, candidate_mixes, match
 from polyad.diagnostics.second_order import score_errors, with_interferents
-from polyad.diagnostics.uniqueness import MOST_UNKNOWNS
 from polyad.errors import InputError, UniquenessWarning, whole_number
 from polyad.labels import listed, show
 from polyad.linalg import TINY, Array, frozen, product, unit_rows, without
 from polyad.models import ParalindFit
 from polyad.models.identify.of_fit import fitted_modes, spare_cells
-from polyad.models.identify.verdict import SURFACE, Verdict
+from polyad.models.identify.verdict import SURFACE
 
 DETECTION = 3.3
 """Standard errors between a blank and the limit of detection: 5% of each kind of false result."""
@@ -87,7 +86,7 @@ class Calibration:
     @property
     def surface(self) -> list[Any]:
         """The analytes whose components are held in place only by noise or a small model error."""
-        status = [] if self._verdict is None else self._verdict.status
+        status = [] if self.fit.full_verdict is None else self.fit.full_verdict.status
         flagged = {component for component, own in enumerate(status) if own == SURFACE}
         return [name for name, own in self.components.items() if flagged.intersection(own)]
 
@@ -154,10 +153,6 @@ class Calibration:
     def _errors(self) -> Array:
         return self.fitted.values - self.known.values
 
-    @cached_property
-    def _verdict(self) -> Verdict | None:
-        return self.fit.verdict(MOST_UNKNOWNS)
-
     @property
     def _unexpected(self) -> Array:
         """The profiles of interferents: matched to no analyte, and absent from the standards."""
@@ -187,9 +182,9 @@ class Calibration:
             "detection_limit": limit,
         }
         merits = pd.DataFrame(columns, pd.Index(self.known.analytes, name=self.known.mode))
-        if self._verdict is not None:
+        if self.fit.full_verdict is not None:
             # The figures take the loadings as known, which those of loosely held scores are not.
-            loose = self._verdict.latent.moving[self.fit.modes.index(self.fit.sample_mode)]
+            loose = self.fit.full_verdict.latent.moving[self.fit.modes.index(self.fit.sample_mode)]
             merits.loc[[bool(loose[own].any()) for own in self.components.values()]] = np.nan
         return merits
 
@@ -268,7 +263,7 @@ def _determined_profiles(fit: ParalindFit) -> xr.DataArray:
 
 
 def _require_unique_scores(calibration: Calibration, sample: int) -> None:
-    verdict, modes = calibration._verdict, calibration.fit.modes
+    verdict, modes = calibration.fit.full_verdict, calibration.fit.modes
     for name, own in calibration.components.items():
         if verdict is not None and verdict.exact.moving[sample, own].any():
             group = next(group for group in verdict.exact.groups if set(group) & set(own))

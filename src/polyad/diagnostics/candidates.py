@@ -13,7 +13,7 @@ from polyad.diagnostics.cross_validation import FOLDS, SEARCH, deal_cells, predi
 from polyad.diagnostics.dependency_structure import free_parameters
 from polyad.diagnostics.refitting import fit_quietly, run_all
 from polyad.diagnostics.split_half import SplitHalf, compare_halves
-from polyad.linalg import Array
+from polyad.linalg import Array, parameter_count
 from polyad.models import Model, ParalindFit
 from polyad.models.options import Options
 
@@ -92,7 +92,7 @@ class Examiner:
         structure = {mode: block.pattern for mode, block in blocks if block.pattern is not None}
         if structure:
             return free_parameters(structure, self.sizes.tolist(), fit.rank)
-        return int(fit.rank * (1 + (self.sizes - 1).sum()))
+        return parameter_count(self.sizes, [fit.rank] * len(self.sizes), fit.rank)
 
     def search(self, candidate: Candidate) -> None:
         """Replace the screening fit with that of a full search."""

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from polyad.diagnostics.uniqueness import MOST_UNKNOWNS
 from polyad.errors import InputError
 from polyad.linalg import Array, linked_sets, unit_rows
 from polyad.models import ParalindFit
@@ -19,12 +18,7 @@ def factors_of(fit: Any, what: str) -> list[Array]:
     """The (component, level) loadings of each mode, NaN on levels without data."""
     if not isinstance(fit, ParalindFit):
         raise InputError(f"{what} needs a fit of PARAFAC or PARALIND, not {type(fit).__name__}")
-    return [fit.arrays[f"loadings_{mode}"][1].T for mode in range(len(fit.modes))]
-
-
-def dependencies_of(fit: ParalindFit) -> dict[int, Array]:
-    """The H of each dependent mode, by position."""
-    return {fit.modes.index(mode): fit.dependencies[mode].values for mode in fit.dependent_modes}
+    return fit._factors()
 
 
 def span(rows: Array, size: int | None = None) -> Array:
@@ -46,7 +40,7 @@ class Group:
 
 def groups_of(fit: ParalindFit) -> list[Group]:
     """The components, with those together that the model's dependencies allow to mix."""
-    verdict = fit.verdict(MOST_UNKNOWNS) if fit.dependent_modes else None
+    verdict = fit.full_verdict if fit.dependent_modes else None
     links = np.zeros((fit.rank, fit.rank), dtype=bool)
     for members in [] if verdict is None else verdict.exact.groups:
         links[members[0], members] = True

@@ -7,7 +7,7 @@ import numpy as np
 
 from polyad.cells import Cells, aligned
 from polyad.diagnostics.comparison import Group, factors_of, groups_of, span
-from polyad.linalg import Array, norms, product, unit_rows
+from polyad.linalg import Array, component_sizes, unit_rows
 from polyad.models import Fit, ParalindFit
 
 
@@ -34,7 +34,7 @@ def consistency(fit: ParalindFit, cells: Cells) -> float:
     factors = [np.nan_to_num(factor) for factor in factors_of(fit, "core consistency")]
     for group in groups_of(fit):
         _settle_rotation(factors, group)
-    sizes = product([norms(factor) for factor in factors])
+    sizes = component_sizes(factors)
     # A component that is zero has nothing on the diagonal.
     alive = sizes > 0
     if not alive.any():

@@ -20,11 +20,12 @@ from polyad.diagnostics.dependency_proposals import (
     plain_factors,
 )
 from polyad.diagnostics.dependency_structure import Structure
+from polyad.diagnostics.refitting import fit_quietly
 from polyad.engine import Monitor, StopReason
 from polyad.engine.progress import progress_monitor
 from polyad.errors import InputError
 from polyad.labels import Labels, Mode
-from polyad.linalg import TINY, norms, product, without
+from polyad.linalg import TINY, component_sizes, without
 from polyad.models import Model, Parafac, Paralind, groups
 from polyad.models.multilinear.health import triple_cosines
 from polyad.models.options import Options
@@ -272,9 +273,7 @@ class _Search:
                 model._blocks(self.cells)
             except InputError:
                 return []
-        fit = model._fit(self.cells, options, init, self.monitor)
-        if fit.stop_reason == StopReason.INTERRUPTED:
-            raise KeyboardInterrupt
+        fit = fit_quietly(model, self.cells, options, init, self.monitor)
         key, candidate = self._key(structure), self._weigh(structure, fit)
         if key not in self.found or candidate.score < self.found[key].score:
             self.found[key] = candidate
@@ -309,7 +308,7 @@ class _Search:
     def _cancellation(self, structure: Structure, fit: ParalindFit) -> float:
         """Components that can rotate count as one, since their own sizes are arbitrary."""
         factors = [f * np.sqrt(own) for f, own in zip(plain_factors(fit), self.weights)]
-        sizes = product([norms(factor) for factor in factors])
+        sizes = component_sizes(factors)
         overlaps = triple_cosines(factors) * np.outer(sizes, sizes)
         sets = structures.mixing_sets(structure, len(factors), self.rank)
         apart = sum(overlaps[members[:, None], members].sum() for members in sets)

@@ -22,7 +22,6 @@ from polyad.models import Model, ParalindFit
 from polyad.models.identify.of_fit import headline
 from polyad.models.identify.verdict import SURFACE
 from polyad.models.options import Options
-from polyad.models.paralind_fit import SUMMARY_UNKNOWNS
 
 FEWEST_FOR_JACKKNIFE, FEWEST_FOR_BOOTSTRAP = 4, 8
 
@@ -95,7 +94,7 @@ class Intervals(Tabled):
             for group in groups_of(self.fit)
             if len(group.members) > 1
         )
-        verdict = self.fit.verdict(SUMMARY_UNKNOWNS)
+        verdict = self.fit.summary_verdict
         if verdict is not None and SURFACE in verdict.status:
             lines.append(
                 f"Uniqueness: {headline(verdict)}. The intervals of surface components are too "

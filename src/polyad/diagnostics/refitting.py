@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from polyad.cells import COPIES_WITH_WEIGHTS, SMALLER, Cells
-from polyad.engine import StopReason
+from polyad.engine import Monitor, StopReason
 from polyad.errors import InputError, whole_number
 from polyad.linalg import Array, without
 from polyad.memory import could_hold, require_memory
@@ -42,9 +42,15 @@ def require_samples(cells: Cells, mode: int, needed: int, what: str) -> Array:
     return present
 
 
-def fit_quietly(model: Model[Any], cells: Cells, options: Options, init: Any = None) -> Any:
+def fit_quietly(
+    model: Model[Any],
+    cells: Cells,
+    options: Options,
+    init: Any = None,
+    monitor: Monitor | None = None,
+) -> Any:
     """A fit that raises no warning. The diagnostic reports how its fits ended."""
-    fit = model._fit(cells, options, init, None)
+    fit = model._fit(cells, options, init, monitor)
     if fit.stop_reason == StopReason.INTERRUPTED:
         raise KeyboardInterrupt
     return fit

@@ -8,7 +8,7 @@ import numpy as np
 
 from polyad.cells import Cells
 from polyad.constraints import Block
-from polyad.diagnostics.comparison import Group, dependencies_of, factors_of, groups_of, match
+from polyad.diagnostics.comparison import Group, factors_of, groups_of, match
 from polyad.diagnostics.refitting import fit_quietly, level_squares, resampled, run_all
 from polyad.linalg import Array, norms, solve_rows, unit_rows, without
 from polyad.models import ParalindFit
@@ -68,7 +68,7 @@ class _Refitter:
         self.rescalable = may_rescale_levels(self.blocks[self.sample])
         self.used = [own > 0 for own in cells.counts]
         self.start = [factor[:, used] for factor, used in zip(reference, self.used)]
-        self.dependencies = dependencies_of(fit)
+        self.dependencies = fit._dependencies()
         self.squares = level_squares(cells.values, cells.weights, self.sample)[present]
         # A refit gains about a noise variance for each loading, times the variance of the counts.
         moved = sum(factor.size for factor in without(self.start, self.sample))

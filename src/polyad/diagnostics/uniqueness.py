@@ -17,8 +17,7 @@ from polyad.models.identify.kruskal import k_rank
 from polyad.models.identify.modes import FittedMode, column_space
 from polyad.models.identify.of_fit import cell_noise, explanations, fitted_modes, headline
 from polyad.models.identify.verdict import BOUNDED, Verdict
-
-MOST_UNKNOWNS = 5000
+from polyad.models.paralind_fit import MOST_UNKNOWNS
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -151,7 +150,7 @@ def uniqueness(fit: ParalindFit) -> Uniqueness:
     """
     if not isinstance(fit, ParalindFit):
         raise InputError(f"uniqueness needs a PARAFAC or PARALIND fit, not a {type(fit).__name__}")
-    verdict = fit.verdict(MOST_UNKNOWNS)
+    verdict = fit.full_verdict
     if verdict is None:
         raise InputError(
             f"the Jacobian of these {fit.rank} components has more than {MOST_UNKNOWNS} unknowns, "

@@ -14,7 +14,7 @@ from polyad.description import FrozenMap, build, numbers
 from polyad.engine import ALGORITHMS, Auto, Monitor, Search, StopReason
 from polyad.errors import InputError, whole_number
 from polyad.labels import Labels, Mode
-from polyad.linalg import Array
+from polyad.linalg import Array, parameter_count
 from polyad.memory import require_memory
 from polyad.models.algorithms import PUBLISHED, Published
 from polyad.models.base import Model, require_usable_scale
@@ -227,8 +227,8 @@ class Paralind(_Multilinear):
 
 
 def _parameters(blocks: Sequence[Block]) -> int:
-    """The number of loadings, less the scales that the modes can exchange."""
-    return sum((int(b.axis.used.sum()) - 1) * b.width for b in blocks) + blocks[0].rank
+    levels = [len(block.axis.points) for block in blocks]
+    return parameter_count(levels, [block.width for block in blocks], blocks[0].rank)
 
 
 def _require_enough_cells(cells: Cells, blocks: Sequence[Block]) -> None:

@@ -11,7 +11,7 @@ import xarray as xr
 from polyad.cells import Cells
 from polyad.engine import StopReason
 from polyad.labels import ByMode, listed
-from polyad.linalg import Array, khatri_rao, product
+from polyad.linalg import Array, product, sum_of_components
 from polyad.models.algorithms import Dtld, Published
 from polyad.models.fit import Fit, Projection, Record, cell_arrays
 from polyad.models.identify.of_fit import (
@@ -30,6 +30,7 @@ from polyad.models.multilinear.project import project
 if TYPE_CHECKING:
     from polyad.models.base import Model
 
+MOST_UNKNOWNS = 5000
 SUMMARY_UNKNOWNS = 700
 """The largest Jacobian that a summary waits for."""
 RUNS_WILD = 10.0
@@ -135,8 +136,7 @@ class ParalindFit(Fit):
         return {mode: self.arrays[name][1] for mode, name in names.items() if name in self.arrays}
 
     def _modelled(self) -> Array:
-        *leading, last = self._factors()
-        return (khatri_rao(leading).T @ last).reshape(self.labels.shape)
+        return sum_of_components(self._factors())
 
     def _project(self, cells: Cells) -> Projection:
         sample = self.labels.position(self.sample_mode)
@@ -166,7 +166,7 @@ class ParalindFit(Fit):
             extra["Algorithm"] = algorithm.title
         if isinstance(algorithm, Dtld) and self.stop_reason == StopReason.CONVERGED:
             facts["Stopped"] = "converged: solved directly"
-        facts["Uniqueness"] = headline(self._verdict)
+        facts["Uniqueness"] = headline(self.summary_verdict)
         return {"Data": "", **{name: text for name, text in extra.items() if text}, **facts}
 
     def warnings(self) -> list[str]:
@@ -206,7 +206,7 @@ class ParalindFit(Fit):
                 "scale of one block's loadings against another's is arbitrary. Measure some cells "
                 "that link them."
             )
-        return notes + explanations(self._verdict, self.modes) + self._slab_notes()
+        return notes + explanations(self.summary_verdict, self.modes) + self._slab_notes()
 
     def verdict(self, most_unknowns: int) -> Verdict | None:
         """Which components are unique, unless that needs a larger Jacobian. See ``uniqueness``."""
@@ -214,8 +214,14 @@ class ParalindFit(Fit):
         return judge(modes, sample, cell_noise(self), self.surplus, most_unknowns)
 
     @cached_property
-    def _verdict(self) -> Verdict | None:
+    def summary_verdict(self) -> Verdict | None:
+        """The verdict, if it is quick to reach."""
         return self.verdict(SUMMARY_UNKNOWNS)
+
+    @cached_property
+    def full_verdict(self) -> Verdict | None:
+        """The verdict, if it is within the limit of ``uniqueness``."""
+        return self.summary_verdict or self.verdict(MOST_UNKNOWNS)
 
     def _slab_notes(self) -> list[str]:
         notes = []

@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 
-from polyad.linalg import Array, product
+from polyad.linalg import Array, Remembered, product
 
 
 class Operand(ABC):
@@ -21,7 +21,7 @@ class Operand(ABC):
     weighted = False
 
     def __init__(self) -> None:
-        self._grams: dict[int, tuple[Array, Array]] = {}
+        self._grams = Remembered()
 
     @abstractmethod
     def contract(self, factors: Sequence[Array], mode: int) -> Array:
@@ -37,14 +37,7 @@ class Operand(ABC):
 
     def gram(self, factors: Sequence[Array], mode: int) -> Array:
         """The matrix of the normal equations for ``mode``."""
-        grams = []
-        for other, factor in enumerate(factors):
-            if other != mode:
-                known = self._grams.get(other)
-                if known is None or known[0] is not factor:
-                    known = self._grams[other] = factor, factor @ factor.mT
-                grams.append(known[1])
-        return product(grams)
+        return product([self._grams.of(m, f, _gram) for m, f in enumerate(factors) if m != mode])
 
     def level_weights(self) -> list[Array]:
         """One vector a mode, whose outer product approximates the weights."""
@@ -67,3 +60,7 @@ class Operand(ABC):
                 gram, change = gram * grams[other], change * grams[other] + gram * turns[other]
             result.append(gram @ step + change @ factor)
         return result
+
+
+def _gram(factor: Array, mode: int) -> Array:
+    return factor @ factor.mT

@@ -5,7 +5,7 @@ from math import prod
 
 import numpy as np
 
-from polyad.linalg import Array
+from polyad.linalg import Array, Remembered
 from polyad.operands.base import Operand
 from polyad.operands.dense import Dense
 from polyad.operands.weighted import Weighted
@@ -36,7 +36,7 @@ class Compressed(Operand):
             self._outer[mode].shape[1] if mode in self._outer else size
             for mode, size in enumerate(core.shape)
         )
-        self._reduced: dict[int, tuple[Array, Array]] = {}
+        self._reduced = Remembered()
 
     def expanding(self, modes: Sequence[int]) -> "Compressed":
         """The same approximation, with real levels on the given modes."""
@@ -63,11 +63,10 @@ class Compressed(Operand):
 
     def _in_core(self, factors: Sequence[Array]) -> list[Array]:
         reduced = list(factors)
-        for mode, basis in self._outer.items():
-            known = self._reduced.get(mode)
-            if known is None or known[0] is not factors[mode]:
-                known = self._reduced[mode] = factors[mode], factors[mode] @ basis.mT
-            reduced[mode] = known[1]
+        for mode in self._outer:
+            reduced[mode] = self._reduced.of(
+                mode, factors[mode], lambda f, m: f @ self._outer[m].mT
+            )
         return reduced
 
     def residual(self, factors: Sequence[Array]) -> Array:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from polyad.linalg import Array, times_rows
+from polyad.linalg import Array, Remembered, times_rows
 from polyad.operands.base import Operand
 from polyad.operands.compressed import Compressed, multiply
 from polyad.operands.dense import Dense
@@ -24,17 +24,17 @@ class Resampled(Operand):
         # All starts share one total, so each loss is too high by a known amount.
         self.total = 2 * float(totals.max())
         self.excess = self.total - totals
-        self._scaled: tuple[Array, Array] | None = None
+        self._scaled = Remembered()
 
     def on(self, data: Operand) -> "Resampled":
         """The same resamples of a stand-in for the data."""
         return Resampled(data, self.sample, self.roots[:, 0] ** 2, self.total - self.excess)
 
     def contract(self, factors: Sequence[Array], mode: int) -> Array:
-        scores = factors[self.sample]
-        if self._scaled is None or self._scaled[0] is not scores:
-            self._scaled = scores, scores * self.roots
-        scaled = [self._scaled[1] if m == self.sample else f for m, f in enumerate(factors)]
+        scaled = list(factors)
+        scaled[self.sample] = self._scaled.of(
+            self.sample, factors[self.sample], lambda f, _: f * self.roots
+        )
         result = self.data.contract(scaled, mode)
         return result * self.roots if mode == self.sample else result
 

@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 
-from polyad.linalg import Array, khatri_rao, times_rows, without
+from polyad.linalg import Array, Remembered, khatri_rao, times_rows, without
 from polyad.operands.base import Operand
 from polyad.operands.dense import Dense
 
@@ -46,7 +46,7 @@ class Weighted(Operand):
         self._scaled = self._plain if binary else Dense(values * self.weights)
         self._mask = Dense(self.weights)
         self.total = float(np.vdot(values, self._scaled.values))
-        self._squares: dict[int, tuple[Array, Array]] = {}
+        self._squares = Remembered()
 
     @cached_property
     def _all_weights(self) -> Array:
@@ -62,20 +62,17 @@ class Weighted(Operand):
         return self._plain.residual(factors, self._all_weights)
 
     def gram(self, factors: Sequence[Array], mode: int) -> Array:
-        squares = [f if m == mode else self._square(f, m) for m, f in enumerate(factors)]
+        squares = [
+            f if m == mode else self._squares.of(m, f, self._square) for m, f in enumerate(factors)
+        ]
         gram = self._mask.contract(squares, mode).mT[..., _pairs(factors[0].shape[1])[2]]
         return gram[:, 0] if gram.shape[1] == 1 else gram
 
     def _square(self, factor: Array, mode: int) -> Array:
         """The product of each pair of components, summed where the weights are constant."""
-        known = self._squares.get(mode)
-        if known is None or known[0] is not factor:
-            rows, columns, _ = _pairs(factor.shape[1])
-            square = factor[:, rows] * factor[:, columns]
-            if self.weights.shape[mode] == 1:
-                square = square.sum(axis=2, keepdims=True)
-            known = self._squares[mode] = factor, square
-        return known[1]
+        rows, columns, _ = _pairs(factor.shape[1])
+        square = factor[:, rows] * factor[:, columns]
+        return square.sum(axis=2, keepdims=True) if self.weights.shape[mode] == 1 else square
 
     def level_weights(self) -> list[Array]:
         return self._level_weights

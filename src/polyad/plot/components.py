@@ -36,10 +36,7 @@ def loadings(fit: ParalindFit, mode: Mode, *, ax: Axes | None = None) -> Axes:
     >>> loadings(fit, "emission", ax=Figure().subplots()).get_xlabel()
     'emission (nm)'
     """
-    if ax is None:
-        import matplotlib.pyplot as plt
-
-        ax = plt.subplots(layout="constrained")[1]
+    ax = given_or_new(ax)
     array = fit.loadings[mode]
     name = str(array.dims[0])
     axis = array[name]
@@ -79,6 +76,15 @@ def overview(fit: ParalindFit) -> Figure:
     verdict = "" if fit.converged else f" (not converged: {fit.stop_reason})"
     figure.suptitle(f"{fit.model.name.upper()}, {fit.explained:.3%} explained{verdict}")
     return figure
+
+
+def given_or_new(ax: Axes | None) -> Axes:
+    """The axes to draw in."""
+    if ax is not None:
+        return ax
+    import matplotlib.pyplot as plt
+
+    return plt.subplots(layout="constrained")[1]
 
 
 def require_result(given: object, kind: str, function: str) -> None:

@@ -8,7 +8,14 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from polyad.labels import Mode
-from polyad.plot.components import LONGEST_TICK, MARKERS, loadings, name_ticks, require_result
+from polyad.plot.components import (
+    LONGEST_TICK,
+    MARKERS,
+    given_or_new,
+    loadings,
+    name_ticks,
+    require_result,
+)
 
 if TYPE_CHECKING:
     from polyad.diagnostics.cross_validation import CrossValidation
@@ -112,10 +119,7 @@ def outliers(result: Outliers, *, ax: Axes | None = None) -> Axes:
 
 
 def _panel(ax: Axes | None, across: str, up: str) -> Axes:
-    if ax is None:
-        import matplotlib.pyplot as plt
-
-        ax = plt.subplots(layout="constrained")[1]
+    ax = given_or_new(ax)
     ax.set(xlabel=across, ylabel=up)
     return ax
 

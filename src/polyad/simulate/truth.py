@@ -10,7 +10,7 @@ import xarray as xr
 
 from polyad.errors import InputError, whole_number
 from polyad.labels import ByMode, Labels, Mode
-from polyad.linalg import Array, khatri_rao, product, unit_rows
+from polyad.linalg import Array, product, sum_of_components, unit_rows
 from polyad.memory import require_memory
 
 
@@ -79,8 +79,7 @@ def checked_share(value: float, name: str) -> float:
 
 def outer_sum(loadings: Sequence[Array]) -> Array:
     """The array of (level, component) loadings."""
-    leading = khatri_rao([own.T for own in loadings[:-1]])
-    return (leading.T @ loadings[-1].T).reshape([len(own) for own in loadings])
+    return sum_of_components([own.T for own in loadings])
 
 
 def noisy(clean: Array, constant: float, proportional: float, rng: np.random.Generator) -> Array:

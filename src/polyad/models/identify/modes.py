@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from polyad.constraints import Axis, Constraint
-from polyad.linalg import Array, norms, product, unit_rows, without
+from polyad.linalg import Array, component_sizes, product, unit_rows, without
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ def cosines_of(modes: Sequence[FittedMode]) -> Array:
 
 def sizes_of(modes: Sequence[FittedMode]) -> Array:
     """The norm of each component."""
-    return product([norms(mode.loadings) for mode in modes])
+    return component_sizes(mode.loadings for mode in modes)
 
 
 def error_covariance(cosines: Array, mode: int) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 
 from polyad.constraints import Axis, Closure, Fixed, Smooth
 from polyad.labels import listed
-from polyad.linalg import Array
+from polyad.linalg import Array, parameter_count
 from polyad.models.identify.modes import FittedMode
 from polyad.models.identify.verdict import BOUNDED, NOT_UNIQUE, SURFACE, UNIQUE, Verdict
 
@@ -44,11 +44,10 @@ def unlinked_modes(fit: "ParalindFit") -> list[int]:
 
 def spare_cells(fit: "ParalindFit") -> int:
     """The observed cells less the parameters: the degrees of freedom of the residuals."""
-    unknowns = fit.rank
-    for mode in range(len(fit.modes)):
-        profiles = fit.arrays.get(f"profiles_{mode}", fit.arrays[f"loadings_{mode}"])[1].shape[1]
-        unknowns += profiles * (int(np.count_nonzero(fit.arrays[f"observed_{mode}"][1])) - 1)
-    return int(fit.arrays["observed_0"][1].sum()) - unknowns
+    counts = [fit.arrays[f"observed_{mode}"][1] for mode in range(len(fit.modes))]
+    levels, matrices = [int(np.count_nonzero(own)) for own in counts], fit._dependencies()
+    profiles = [len(matrices.get(mode, range(fit.rank))) for mode in range(len(counts))]
+    return int(counts[0].sum()) - parameter_count(levels, profiles, fit.rank)
 
 
 def mean_weight(fit: "ParalindFit") -> float:

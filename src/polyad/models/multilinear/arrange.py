@@ -7,7 +7,7 @@ from itertools import combinations
 import numpy as np
 
 from polyad.constraints import Block
-from polyad.linalg import TINY, Array, identity, norms, product, unit_rows, without
+from polyad.linalg import TINY, Array, component_sizes, identity, norms, product, unit_rows, without
 from polyad.models.multilinear.ties import circuits, obeying_scale, ties
 
 LARGEST_ORDERED_RANK = 62  # A set of components is held in the bits of one integer.
@@ -20,7 +20,7 @@ def arrange(
 
     Factors must be on the real levels of every constrained mode.
     """
-    sizes = np.prod([norms(factor) for factor in factors], axis=0)
+    sizes = component_sizes(factors)
     units = [unit_rows(factor) for factor in factors]
     order = _best_order(units, blocks, rng)
     units = [np.take_along_axis(unit, order[..., None], axis=1) for unit in units]

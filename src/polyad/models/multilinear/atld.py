@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from polyad.engine import Point, Problem, State
-from polyad.linalg import TINY, Array, solve_rows, unit_rows
+from polyad.linalg import TINY, Array, Remembered, solve_rows, unit_rows
 from polyad.models.multilinear.problem import evaluate
 from polyad.operands import Operand
 
@@ -29,7 +29,7 @@ class Atld(Problem):
 
     def __init__(self, operand: Operand, separating: Sequence[int]) -> None:
         self.operand, self.total, self.separating = operand, operand.total, separating
-        self._known: dict[int, tuple[Array, Array]] = {}
+        self._inverses = Remembered()
 
     def sweep(self, state: State) -> Point:
         factors = list(state)
@@ -39,16 +39,15 @@ class Atld(Problem):
         return evaluate(self.operand, factors, gram, target)
 
     def _read(self, factors: list[Array], mode: int) -> Array:
-        readers = [f if m == mode else self._inverse(f, m) for m, f in enumerate(factors)]
+        readers = [
+            f if m == mode else self._inverses.of(m, f, self._inverse)
+            for m, f in enumerate(factors)
+        ]
         return self.operand.contract(readers, mode)
 
     def _inverse(self, factor: Array, mode: int) -> Array:
-        known = self._known.get(mode)
-        if known is None or known[0] is not factor:
-            separates = mode in self.separating
-            inverse = solve_rows(factor @ factor.mT, factor) if separates else _weighting(factor)
-            known = self._known[mode] = factor, inverse
-        return known[1]
+        separates = mode in self.separating
+        return solve_rows(factor @ factor.mT, factor) if separates else _weighting(factor)
 
 
 class Swatld(Atld):
@@ -60,7 +59,10 @@ class Swatld(Atld):
         for other, factor in enumerate(factors):
             if other != mode:
                 readers = [
-                    self._inverse(factor, m) if m == other else _weighting(factor) for m in inverted
+                    self._inverses.of(m, factor, self._inverse)
+                    if m == other
+                    else _weighting(factor)
+                    for m in inverted
                 ]
                 stacked[other] = np.concatenate(readers, axis=1)
         readings = self.operand.contract(stacked, mode)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from polyad.linalg import Array, norms, product, unit_rows, without
+from polyad.linalg import Array, component_sizes, product, unit_rows, without
 
 DEGENERATE_COSINE = -0.8
 DEGENERATE_GROWTH = 1.15
@@ -33,7 +33,7 @@ def degenerate_pairs(
     cosines = triple_cosines(loadings)
     if cosines.min() >= DEGENERATE_COSINE:
         return []
-    sizes = product([norms(own) for own in loadings])
+    sizes = component_sizes(loadings)
     whole = np.sqrt(max(sizes @ cosines @ sizes, 0.0))
     needed = np.where(sizes > LARGE * whole, LARGE_GROWTH, DEGENERATE_GROWTH)
     growing = (growth > needed) | (sizes > HUGE * whole)
@@ -62,7 +62,7 @@ def redundant_components(
 ) -> list[int]:
     """Components that can go without any real rise in the loss, once one mode is solved anew."""
     cosines = [unit @ unit.T for unit in map(unit_rows, loadings)]
-    sizes = product([norms(own) for own in loadings])
+    sizes = component_sizes(loadings)
     sizes = sizes / (sizes.max() or 1.0)
     allowed = (1e-6 * unexplained + 1e-12) * (sizes @ product(cosines) @ sizes) + 1e-11 * sizes**2
     # What is left of each component, as a share, once the others have taken over what they can.

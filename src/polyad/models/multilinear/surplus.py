@@ -16,10 +16,10 @@ from polyad.linalg import (
     TINY,
     Array,
     identity,
-    khatri_rao,
     per_level,
     product,
     solve_rows,
+    sum_of_components,
     unit_rows,
     without,
 )
@@ -196,6 +196,4 @@ class Noise:
 
 
 def _slabs(factors: Sequence[Array], rows: slice) -> Array:
-    own = [factors[0][:, rows], *factors[1:]]
-    shape = [factor.shape[1] for factor in own]
-    return (khatri_rao(own[:-1]).T @ own[-1]).reshape(shape) if len(own[0]) else np.zeros(shape)
+    return sum_of_components([factors[0][:, rows], *factors[1:]])
