@@ -24,7 +24,9 @@ def with_cell(array, value):
 
 @pytest.fixture
 def no_fitting(monkeypatch):
-    monkeypatch.setattr("polyad.models.paralind.solve", lambda *_: pytest.fail("a fit was started"))
+    monkeypatch.setattr(
+        "polyad.models.paralind_plan.solve", lambda *_: pytest.fail("a fit was started")
+    )
 
 
 @pytest.mark.parametrize(

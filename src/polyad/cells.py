@@ -14,7 +14,7 @@ from polyad.errors import InputError
 from polyad.labels import Labels
 from polyad.linalg import Array, frozen, without
 from polyad.memory import could_hold, require_memory
-from polyad.operands import Dense, Weighted
+from polyad.operands import Data, Dense, Weighted
 
 # Masks, zero-filled values, weighted values and the filled-in copies for the starts.
 COPIES_WITH_WEIGHTS = 7
@@ -47,12 +47,18 @@ class Cells:
             infinite = np.isinf(values)
             if infinite.any():
                 raise InputError(
-                    f"{what} hold infinite values: {_first(labels, infinite)}; "
+                    f"{what} hold infinite values: {labels.name_cells(infinite)}; "
                     "set them to NaN to treat them as missing"
                 )
         return Cells(
             labels, values, None if weights is None else _weights(weights, labels, values), squares
         )
+
+    def holding(self, values: Array) -> "Cells":
+        """The same labels and weights with other values, which may have other gaps."""
+        values = np.ascontiguousarray(values)
+        with np.errstate(all="ignore"):
+            return Cells(self.labels, values, self.weights, float(np.vdot(values, values)))
 
     @cached_property
     def observed(self) -> Array | None:
@@ -92,7 +98,7 @@ class Cells:
             labels.modes[mode], labels.positions(mode), self.counts[mode] > 0, labels.levels(mode)
         )
 
-    def operand(self) -> Dense | Weighted:
+    def operand(self) -> Data:
         """The data for the engine, without the slabs that have no observed cell."""
         if self.observed is None and self.weights is None:
             return Dense(self.values, self.squares)
@@ -146,13 +152,6 @@ def _as_floats(data: Any) -> Array:
     return np.asarray(data, dtype=float, order="C")
 
 
-def _first(labels: Labels, marked: Array) -> str:
-    """How many cells are marked, and where the first is."""
-    marked = np.broadcast_to(marked, labels.shape)
-    cell = np.unravel_index(marked.argmax(), marked.shape)
-    return f"{np.count_nonzero(marked)}, the first at {labels.name_cell([int(i) for i in cell])}"
-
-
 def _weights(given: Any, labels: Labels, values: Array) -> Array:
     given = as_array(given, "the weights")
     if isinstance(given, xr.DataArray):
@@ -179,7 +178,7 @@ def _weights(given: Any, labels: Labels, values: Array) -> Array:
         ("NaN on observed cells", unknown & ~np.isnan(values) if unknown.any() else unknown),
     ):
         if cells.any():
-            raise InputError(f"weights must not be {fault}; some are: {_first(labels, cells)}")
+            raise InputError(f"weights must not be {fault}; some are: {labels.name_cells(cells)}")
     weights[unknown] = 0.0
     return frozen(weights)
 

@@ -1,6 +1,6 @@
 """Immutable settings objects that can be written as plain data, for JSON and TOML."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import MISSING, dataclass, fields
 from typing import Any, ClassVar, TypeVar, cast
 
@@ -73,15 +73,20 @@ def plain(value: Any) -> Any:
     return None if isinstance(value, float) and np.isnan(value) else value
 
 
+def kind_name(given: Any, names: Collection[str], what: str) -> str:
+    """Which of the names is given, alone or as the ``type`` in a mapping of settings."""
+    name = given.get("type") if isinstance(given, Mapping) else given
+    if not isinstance(name, str) or name.strip().lower() not in names:
+        raise InputError(f"unknown {what} {name!r}; choose from {', '.join(names)}")
+    return name.strip().lower()
+
+
 def build(given: Any, kinds: Mapping[str, type[D]], what: str) -> D:
     """An object from itself, from its name, or from a mapping of its ``type`` and settings."""
     if isinstance(given, tuple(kinds.values())):
         return cast(D, given)
-    settings = dict(given) if isinstance(given, Mapping) else {"type": given}
-    name = settings.pop("type", None)
-    kind = kinds.get(name.strip().lower()) if isinstance(name, str) else None
-    if kind is None:
-        raise InputError(f"unknown {what} {name!r}; choose from {', '.join(kinds)}")
+    kind = kinds[kind_name(given, kinds, what)]
+    settings = {k: v for k, v in given.items() if k != "type"} if isinstance(given, Mapping) else {}
     allowed = [field.name for field in fields(kind)]
     for key in settings:
         if key not in allowed:

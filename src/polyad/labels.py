@@ -11,6 +11,8 @@ from polyad.errors import InputError
 from polyad.linalg import Array
 
 Mode = int | str
+Stored = tuple[tuple[int | str, ...], Array]
+"""An array with its axes: the positions of modes, or the names of other axes."""
 RESERVED = ("component", "profile")
 
 
@@ -79,6 +81,12 @@ class Labels:
         """One cell, as text for a message."""
         return ", ".join(f"{self.modes[m]} {self.name_levels(m, [i])}" for m, i in enumerate(cell))
 
+    def name_cells(self, marked: Array) -> str:
+        """How many cells are marked, and where the first is."""
+        marked = np.broadcast_to(marked, self.shape)
+        cell = [int(level) for level in np.unravel_index(marked.argmax(), marked.shape)]
+        return f"{np.count_nonzero(marked)}, the first at {self.name_cell(cell)}"
+
     def restore(self, values: Array, *axes: int | str, name: str | None = None) -> xr.DataArray:
         """A DataArray. Each axis is the position of a mode, or the name of a new, numbered one."""
         dims = [self.modes[axis] if isinstance(axis, int) else axis for axis in axes]
@@ -105,6 +113,12 @@ class Labels:
                     f"the labels of {what} do not match on mode {name!r}: position {level} is "
                     f"{show(theirs[level])} instead of {show(mine[level])}"
                 )
+
+
+def spread(stored: Stored, modes: int) -> Array:
+    """An array over some modes, with length one along the others. Named axes stay last."""
+    axes, values = stored
+    return np.expand_dims(values, [mode for mode in range(modes) if mode not in axes])
 
 
 def default_modes(count: int) -> tuple[str, ...]:
@@ -163,21 +177,32 @@ class UnknownModeError(InputError, KeyError):
 class ByMode(Mapping[str, xr.DataArray]):
     """A read-only mapping whose keys are modes, by name or by position."""
 
-    def __init__(self, modes: Sequence[str], array: Callable[[int], xr.DataArray]) -> None:
+    def __init__(
+        self,
+        modes: Sequence[str],
+        array: Callable[[int], xr.DataArray],
+        present: Iterable[int] | None = None,
+    ) -> None:
         self._modes, self._array = modes, array
+        self._present = list(modes) if present is None else [modes[mode] for mode in present]
 
     def __getitem__(self, mode: Mode) -> xr.DataArray:
         try:
             found = position(self._modes, mode)
         except InputError as error:
             raise UnknownModeError(str(error)) from None
+        if self._modes[found] not in self._present:
+            raise UnknownModeError(
+                f"the model has none for mode {self._modes[found]!r}, only for "
+                f"{listed(list(map(repr, self._present)))}"
+            )
         return self._array(found)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._modes)
+        return iter(self._present)
 
     def __len__(self) -> int:
-        return len(self._modes)
+        return len(self._present)
 
     def __repr__(self) -> str:
-        return f"<arrays by mode: {', '.join(map(repr, self._modes))}>"
+        return f"<arrays by mode: {', '.join(map(repr, self._present))}>"

@@ -169,6 +169,14 @@ class Block:
         gram = np.broadcast_to(identity(self.rank), (len(factor), self.rank, self.rank))
         return self.update(gram, factor, factor, dependency, hold)
 
+    def finished(self, loadings: Array) -> Array:
+        """(component, level) loadings on every level, NaN without data, and exactly feasible."""
+        full = np.full((self.rank, len(self.axis.used)), np.nan)
+        full[:, self.axis.used] = loadings
+        for constraint in self.constraints:
+            constraint.remove_rounding(full, self.axis)
+        return full
+
     def held_rows(self, factor: Array) -> Array:
         """Which linear conditions hold with equality, as (start, level, row)."""
         rows = self.rows

@@ -3,8 +3,8 @@
 import warnings
 from abc import abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import Any, Generic
 
 from polyad.cells import Cells
 from polyad.constraints import CONSTRAINTS, Constraint
@@ -13,10 +13,10 @@ from polyad.engine import Monitor, StopReason
 from polyad.engine.progress import progress_monitor
 from polyad.errors import ConvergenceWarning, InputError, Interrupted
 from polyad.labels import Labels, Mode
-from polyad.models.fit import Fit
+from polyad.models.fit import Record
 from polyad.models.options import Options
-
-F = TypeVar("F", bound=Fit)
+from polyad.models.plan import F, Plan
+from polyad.preprocess import learn_steps, listed_steps
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -24,9 +24,11 @@ class Model(Described, Generic[F]):
     """An immutable description of a model. Each call of ``fit`` returns a new result."""
 
     constraints: Any = field(default=None, kw_only=True)
+    preprocess: Any = field(default=(), kw_only=True)
     sample_mode: Mode = field(default=0, kw_only=True)
 
     def __post_init__(self) -> None:
+        self._set(preprocess=listed_steps(self.preprocess))
         given = self.constraints
         if isinstance(given, Mapping):
             self._set(constraints=FrozenMap({mode: _listed(c) for mode, c in given.items()}))
@@ -88,7 +90,7 @@ class Model(Described, Generic[F]):
             If the fit stopped at ``max_iter`` or is degenerate.
         """
         options = Options(starts, seed, tol, max_iter)
-        cells = Cells.of(data, weights)
+        cells = self.cells(data, weights)
         with progress_monitor(progress) as monitor:
             fit = self._fit(cells, options, init, monitor)
         if fit.stop_reason == StopReason.INTERRUPTED:
@@ -97,9 +99,25 @@ class Model(Described, Generic[F]):
             warnings.warn(" ".join(fit.warnings()), ConvergenceWarning, stacklevel=2)
         return fit
 
-    @abstractmethod
+    def cells(self, data: Any, weights: Any = None) -> Cells:
+        """The data and weights, checked. Some models take more than one regular array."""
+        return Cells.of(data, weights)
+
     def _fit(self, cells: Cells, options: Options, init: Any, monitor: Monitor | None) -> F:
-        """Check the model against the data, and fit it."""
+        sample = cells.labels.position(self.sample_mode)
+        cells, learnt = learn_steps(self.preprocess, cells, sample)
+        if not cells.counts[0].any():
+            raise InputError("too few observed cells: every cell is missing or has weight zero")
+        plan = self._plan(cells, options, init)
+        operand = cells.operand()
+        require_usable_scale(operand.total)
+        found = plan.search(operand, monitor)
+        fit = plan.fit(operand, found, Record.of(found, operand.total, options))
+        return replace(fit, arrays={**fit.arrays, **learnt}) if learnt else fit
+
+    @abstractmethod
+    def _plan(self, cells: Cells, options: Options, init: Any) -> Plan[F]:
+        """Check the model and the start against the preprocessed cells."""
 
     @staticmethod
     @abstractmethod

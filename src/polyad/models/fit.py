@@ -2,8 +2,8 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from html import escape
 from textwrap import fill
 from typing import TYPE_CHECKING, Any
@@ -16,9 +16,10 @@ from polyad.cells import Cells, aligned
 from polyad.description import FrozenMap
 from polyad.engine import Search, StopReason
 from polyad.errors import InputError
-from polyad.labels import Labels
+from polyad.labels import ByMode, Labels, Stored, spread
 from polyad.linalg import Array, frozen, without
 from polyad.models.options import Options
+from polyad.preprocess import apply_steps, learn_steps, undo_steps
 
 if TYPE_CHECKING:
     from polyad.models.base import Model
@@ -51,9 +52,11 @@ class Record:
         return replace(self, stop_reason=str(reason), starts=starts)
 
 
-def cell_arrays(cells: Cells, sample: int) -> dict[str, tuple[tuple[int | str, ...], Array]]:
+def cell_arrays(cells: Cells, sample: int) -> dict[str, Stored]:
     """What a fit keeps of its cells: their weights, and what matters of their gaps."""
-    arrays: dict[str, tuple[tuple[int | str, ...], Array]] = {}
+    arrays: dict[str, Stored] = {}
+    for mode, counts in enumerate(cells.counts):
+        arrays[f"observed_{mode}"] = (mode,), counts
     if cells.weights is not None:
         varying = tuple(mode for mode, size in enumerate(cells.weights.shape) if size > 1)
         arrays["weights"] = varying, cells.weights.squeeze()
@@ -75,6 +78,8 @@ class Projection:
     scores: xr.DataArray
     profiles: xr.DataArray
     sample_loss: xr.DataArray
+    _modelled: Callable[[], Array] = field(repr=False)
+    """The model's value for every new cell."""
 
     @property
     def loss(self) -> float:
@@ -89,7 +94,7 @@ class Fit(ABC):
     model: "Model[Any]"
     labels: Labels
     record: Record
-    arrays: Mapping[str, tuple[tuple[int | str, ...], Array]]
+    arrays: Mapping[str, Stored]
     """Every array by name, with its axes: positions of modes, or names. This is what is saved."""
 
     def __post_init__(self) -> None:
@@ -111,8 +116,28 @@ class Fit(ABC):
         return self.modes[self.labels.position(self.model.sample_mode)]
 
     @property
+    def loadings(self) -> ByMode:
+        """For each mode that has them, a (level, component) array."""
+
+        def array(mode: int) -> xr.DataArray:
+            axes, values = self.arrays[f"loadings_{mode}"]
+            return self.labels.restore(values.view(), *axes[:-1], "component", name="loadings")
+
+        present = [mode for mode in range(len(self.modes)) if f"loadings_{mode}" in self.arrays]
+        return ByMode(self.modes, array, present)
+
+    @property
+    def scores(self) -> xr.DataArray:
+        """The loadings of the sample mode."""
+        return self.loadings[self.sample_mode]
+
+    def results(self) -> dict[tuple[str, str], xr.DataArray]:
+        """Every array that is worth exporting, by its kind and by its mode ("" if it has none)."""
+        return {("loadings", mode): own for mode, own in self.loadings.items()}
+
+    @property
     def loss(self) -> float:
-        """Σ w e² over the observed cells."""
+        """Σ w e² over the observed cells, after preprocessing."""
         return self.record.loss
 
     @property
@@ -149,19 +174,30 @@ class Fit(ABC):
     def _project(self, cells: Cells) -> Projection:
         """Solve for new samples whose other modes match the fit's."""
 
+    def _aligned(self, data: Any, what: str, free: int | None = None) -> xr.DataArray:
+        """Data in the layout of the fit. The mode at ``free`` may have other levels."""
+        return aligned(data, self.labels, what, free)
+
     def reconstruct(self, space: str = "data") -> xr.DataArray:
         """The model's value for every cell, missing ones too.
 
-        ``space`` is ``"data"`` or ``"model"``; without preprocessing the two are the same.
+        In ``space="data"`` the preprocessing is undone; ``"model"`` leaves it applied.
         """
-        if space not in ("data", "model"):
-            raise InputError(f"space must be 'data' or 'model', not {space!r}")
-        return self._like_data(self._modelled())
+        values = self._modelled()
+        if _in_data_space(space):
+            values = undo_steps(self.model.preprocess, values, self.arrays)
+        return self._like_data(values)
 
-    def residuals(self, data: Any) -> xr.DataArray:
-        """The data less the model. Missing cells stay missing."""
-        values = Cells.of(aligned(data, self.labels, "the data")).values
-        return self._like_data(values - self._modelled())
+    def residuals(self, data: Any, space: str = "data") -> xr.DataArray:
+        """The data less the model, in either space of ``reconstruct``. Gaps stay missing."""
+        cells = Cells.of(self._aligned(data, "the data"))
+        if _in_data_space(space):
+            return self._like_data(cells.values - self.reconstruct().values)
+        return self._like_data(self.working_cells(cells).values - self._modelled())
+
+    def working_cells(self, cells: Cells) -> Cells:
+        """The cells of the fitted samples, as the components were fitted to them."""
+        return apply_steps(self.model.preprocess, cells, self.arrays)
 
     def _like_data(self, values: Array) -> xr.DataArray:
         array = self.labels.restore(values, *range(values.ndim), name=self.labels.name)
@@ -172,13 +208,15 @@ class Fit(ABC):
 
         The other modes must have the fit's labels. Without ``weights``, the fit's own apply if
         they are the same for all samples, and cells that no fitted sample had are left out.
+        Preprocessing that was learnt across samples is reused; what belongs to one sample, such as
+        its scale, is computed for each new one.
         """
         return self._project(self.new_cells(new, weights))
 
     def new_cells(self, new: Any, weights: Any = None) -> Cells:
-        """New samples in the layout of the fit, checked and weighted as ``project`` says."""
+        """New samples in the layout of the fit, preprocessed and weighted as ``project`` says."""
         sample, given = self.labels.position(self.sample_mode), new
-        new = aligned(new, self.labels, "the new samples", free=sample)
+        new = self._aligned(new, "the new samples", free=sample)
         if weights is None:
             weights = self.weights_of_any_sample()
         elif not isinstance(weights, xr.DataArray):
@@ -189,18 +227,15 @@ class Fit(ABC):
                 weights = np.asarray(weights)[None]
             if np.ndim(weights) == len(dims):
                 weights = xr.DataArray(weights, dims=dims).transpose(*new.dims).values
-        return Cells.of(new, weights, "the new samples")
+        cells = Cells.of(new, weights, "the new samples")
+        return learn_steps(self.model.preprocess, cells, sample, self.arrays)[0]
 
     def weights_of_any_sample(self) -> Array | None:
         """The weights that a new sample inherits, with length one along the sample mode."""
-
-        def spread(name: str) -> Array:
-            axes, values = self.arrays[name]
-            return np.expand_dims(values, [m for m in range(len(self.modes)) if m not in axes])
-
-        weights = spread("covered") if "covered" in self.arrays else None
+        modes = len(self.modes)
+        weights = spread(self.arrays["covered"], modes) if "covered" in self.arrays else None
         if "weights" in self.arrays:
-            own = spread("weights")
+            own = spread(self.arrays["weights"], modes)
             # A weight of zero only hides a cell of that one sample.
             usual = own.max(axis=self.labels.position(self.sample_mode), keepdims=True)
             if ((own == usual) | (own == 0)).all():
@@ -228,6 +263,12 @@ class Fit(ABC):
         rows = self.record.starts
         if self.converged and len(rows) > 1 and sum(row[3] for row in rows) == 1:
             notes.append("Only one start found this solution. More starts may find a better one.")
+        for mode, name in enumerate(self.modes):
+            if len(empty := np.flatnonzero(self.arrays[f"observed_{mode}"][1] == 0)):
+                levels = self.labels.name_levels(mode, empty)
+                notes.append(
+                    f"No cell is observed for {name} {levels}, so the loadings there are NaN."
+                )
         return notes
 
     def _facts(self) -> dict[str, str]:
@@ -242,12 +283,30 @@ class Fit(ABC):
         }
         shape = " × ".join(f"{size} {mode}" for mode, size in zip(self.modes, self.labels.shape))
         agreed = sum(row[3] for row in record.starts)
+        missing = 1 - self.arrays["observed_0"][1].sum() / np.prod(self.labels.shape, dtype=float)
+        shape += ", weighted" if "weights" in self.arrays else ""
+        bound = zip(self.modes, self.model.constraints_by_mode(self.labels))
+        described = {
+            "Data": shape + (f", {100 * missing:.3g}% missing" if missing else ""),
+            "Preprocess": ", then ".join(
+                step.phrase(self.labels, self.labels.position(self.sample_mode))
+                for step in self.model.preprocess
+            ),
+            **self._own_facts(),
+            "Constraints": ", ".join(
+                f"{mode} {' + '.join(c.name for c in own)}" for mode, own in bound if own
+            ),
+        }
         return {
-            "Data": shape + (", weighted" if "weights" in self.arrays else ""),
+            **{name: text for name, text in described.items() if text},
             "Explained": f"{self.explained:.4%} (loss {self.loss:.7g})",
             "Stopped": f"{reasons[self.stop_reason]} ({steps} step{'s' * (steps != 1)})",
             "Starts": f"{agreed} of {len(record.starts)} agreed on this solution",
         }
+
+    def _own_facts(self) -> dict[str, str]:
+        """Lines of the summary that describe this kind of model. Empty ones are left out."""
+        return {}
 
     @abstractmethod
     def _title(self) -> str:
@@ -268,3 +327,9 @@ class Fit(ABC):
         )
         ignore_math = 'class="tex2jax_ignore mathjax_ignore"'
         return f"<table {ignore_math}><caption>{escape(self._title())}</caption>{body}</table>"
+
+
+def _in_data_space(space: str) -> bool:
+    if space not in ("data", "model"):
+        raise InputError(f"space must be 'data' or 'model', not {space!r}")
+    return space == "data"

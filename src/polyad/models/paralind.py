@@ -10,24 +10,19 @@ import numpy as np
 
 from polyad.cells import Cells
 from polyad.constraints import Block
-from polyad.description import FrozenMap, build, numbers
-from polyad.engine import ALGORITHMS, Auto, Monitor, Search, StopReason
+from polyad.description import FrozenMap, build
+from polyad.engine import ALGORITHMS, Auto
 from polyad.errors import InputError, whole_number
-from polyad.labels import Labels, Mode
-from polyad.linalg import Array, parameter_count
+from polyad.labels import Mode
 from polyad.memory import require_memory
 from polyad.models.algorithms import PUBLISHED, Published
-from polyad.models.base import Model, require_usable_scale
+from polyad.models.base import Model
 from polyad.models.dependencies import Pattern, dependency_pattern, require_sane_rank
-from polyad.models.fit import Record
-from polyad.models.multilinear.conventions import standardise
-from polyad.models.multilinear.health import degenerate_pairs, redundant_components
-from polyad.models.multilinear.problem import split_state
-from polyad.models.multilinear.solve import solve, working_bytes
-from polyad.models.multilinear.surplus import Noise, surplus_components
+from polyad.models.initial import given_loadings
+from polyad.models.multilinear.solve import working_bytes
 from polyad.models.options import Options
 from polyad.models.paralind_fit import ParalindFit
-from polyad.operands import Dense, Weighted
+from polyad.models.paralind_plan import MultilinearPlan, parameters
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -61,21 +56,16 @@ class _Multilinear(Model[ParalindFit]):
                 blocks.append(Block(cells.axis(mode), rank, constraints, pattern.H, pattern.nonneg))
         return blocks
 
-    def _fit(
-        self, cells: Cells, options: Options, init: Any, monitor: Monitor | None
-    ) -> ParalindFit:
+    def _plan(self, cells: Cells, options: Options, init: Any) -> MultilinearPlan:
         labels, rank = cells.labels, self._structure()[0]
         if len(labels.shape) < 3:
             raise InputError(
                 f"{type(self).__name__} needs an array of three or more modes, and the data have "
                 f"{len(labels.shape)}: their shape is {labels.shape}"
             )
-        sample = labels.position(self.sample_mode)
-        if not cells.counts[0].any():
-            raise InputError("too few observed cells: every cell is missing or has weight zero")
         blocks = self._blocks(cells)
         _require_enough_cells(cells, blocks)
-        start = _start(init, cells, rank)
+        start = given_loadings(init, cells, rank)
         weighted = cells.weights is not None or cells.observed is not None
         compressed = not isinstance(self.algorithm, Published)
         require_memory(
@@ -83,55 +73,7 @@ class _Multilinear(Model[ParalindFit]):
             f"a fit of {rank} components from {options.starts} starts",
             "lower the rank or the number of starts",
         )
-        operand = cells.operand()
-        require_usable_scale(operand.total)
-        found = solve(operand, blocks, self.algorithm, options, start, monitor)
-        return self._result(cells, operand, blocks, sample, options, found)
-
-    def _result(
-        self,
-        cells: Cells,
-        operand: Dense | Weighted,
-        blocks: Sequence[Block],
-        sample: int,
-        options: Options,
-        found: Search,
-    ) -> ParalindFit:
-        record = Record.of(found, operand.total, options)
-        factors, estimated = split_state(found.state, blocks)
-        for mode, block in enumerate(blocks):
-            if block.rows.equalities and block.linear:
-                # Nearly singular normal equations meet equalities only to their own rounding.
-                factors[mode] = block.project(factors[mode], estimated.get(mode), hold=True)[0]
-        matrices = {mode: matrix[0] for mode, matrix in estimated.items()}
-        solution = standardise([factor[0] for factor in factors], matrices, blocks, sample)
-        observed = int(cells.counts[0].sum())
-        noise = Noise(operand, solution.loadings, record.loss, observed, _parameters(blocks))
-        free = [mode for mode, block in enumerate(blocks) if block.pattern is None]
-        surplus = redundant = redundant_components(noise.loadings, free, record.loss / record.total)
-        pairs = []
-        if record.stop_reason != StopReason.EXACT:
-            surplus = sorted({*redundant, *surplus_components(noise, free)})
-            growing = degenerate_pairs(
-                solution.loadings, solution.dependencies, found.growth[solution.order]
-            )
-            real = [pair for pair in growing if not set(pair) <= set(surplus)]
-            pairs = [pair for pair in real if not set(pair) & set(redundant)]
-            if growing and not real and record.stop_reason == StopReason.DEGENERATE:
-                # Only a pair that fits noise ran away, long after the others had settled.
-                record = record.stopped_as(StopReason.CONVERGED)
-        if pairs and record.stop_reason != StopReason.INTERRUPTED:
-            record = record.stopped_as(StopReason.DEGENERATE)
-        loadings = []
-        for own, block in zip(solution.loadings, blocks):
-            full = np.full((block.rank, len(block.axis.used)), np.nan)
-            full[:, block.axis.used] = own
-            for constraint in block.constraints:
-                constraint.remove_rounding(full, block.axis)
-            loadings.append(full)
-        return ParalindFit.assemble(
-            self, cells, record, loadings, solution.dependencies, pairs, redundant, surplus
-        )
+        return MultilinearPlan(self, self.algorithm, cells, blocks, options, start)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -149,6 +91,8 @@ class Parafac(_Multilinear):
         ``"auto"``, ``"als"`` or ``"gauss-newton"``, which minimise the same loss. For complete
         three-way arrays without constraints, also ``"atld"``, ``"swatld"``, ``"int"``, ``"int2"``
         or ``"dtld"``. An object such as ``Int2(switch=1e-3)`` gives other settings.
+    preprocess
+        Steps such as ``[Center(), Scale()]``, applied in that order.
     sample_mode
         The mode that holds the samples, and carries the scale.
 
@@ -183,7 +127,7 @@ class Paralind(_Multilinear):
     dependencies
         For each dependent mode, a (profiles × components) matrix H, so that its loadings are
         profiles × H. A number in H is fixed and a NaN is estimated. See ``groups`` and ``Pattern``.
-    constraints, algorithm, sample_mode
+    constraints, algorithm, preprocess, sample_mode
         As for ``Parafac``, with its first three algorithms. On a dependent mode, constraints hold
         for profiles × H.
 
@@ -226,16 +170,11 @@ class Paralind(_Multilinear):
         return self.rank, self.dependencies
 
 
-def _parameters(blocks: Sequence[Block]) -> int:
-    levels = [len(block.axis.points) for block in blocks]
-    return parameter_count(levels, [block.width for block in blocks], blocks[0].rank)
-
-
 def _require_enough_cells(cells: Cells, blocks: Sequence[Block]) -> None:
     sizes, rank = [int(block.axis.used.sum()) for block in blocks], blocks[0].rank
     observed = int(cells.counts[0].sum())
     if observed < prod(cells.labels.shape):
-        unknowns = _parameters(blocks)
+        unknowns = parameters(blocks)
         if observed < unknowns:
             raise InputError(
                 f"too few observed cells: there are {observed}, and {rank} components have "
@@ -246,29 +185,3 @@ def _require_enough_cells(cells: Cells, blocks: Sequence[Block]) -> None:
             f"too few observed cells for rank {rank}: {prod(sizes) // max(sizes)} components "
             f"already reproduce any array of {' × '.join(map(str, sizes))}"
         )
-
-
-def _start(init: Any, cells: Cells, rank: int) -> str | dict[int, Array]:
-    """The name of a start method, or (component, level) loadings on the levels that are fitted."""
-    if init is None or (isinstance(init, str) and init in ("auto", "random")):
-        return init or "auto"
-    given = init.loadings if isinstance(init, ParalindFit) else init
-    if isinstance(given, list | tuple):
-        given = dict(enumerate(given))
-    if not isinstance(given, Mapping) or not given:
-        raise InputError(f"init must be 'auto', 'random', a fit, or loadings by mode, not {init!r}")
-    labels, factors = cells.labels, {}
-    for mode, loadings in labels.by_position(given, "init").items():
-        if labels.modes[mode] in getattr(loadings, "dims", ()):
-            loadings = loadings.transpose(labels.modes[mode], ...)
-            labels.require_match(
-                Labels.of(loadings[:, 0] if loadings.ndim == 2 else loadings), mode, "init", 0
-            )
-        values = np.nan_to_num(numbers(loadings, "the loadings of init"))
-        if values.shape != (labels.shape[mode], rank):
-            raise InputError(
-                f"init for mode {labels.modes[mode]!r} must have shape "
-                f"{(labels.shape[mode], rank)} (level, component), not {values.shape}"
-            )
-        factors[mode] = np.ascontiguousarray(values[cells.counts[mode] > 0].T)
-    return factors

@@ -10,7 +10,7 @@ import xarray as xr
 
 from polyad.cells import Cells
 from polyad.engine import StopReason
-from polyad.labels import ByMode, listed
+from polyad.labels import ByMode, Stored, listed
 from polyad.linalg import Array, product, sum_of_components
 from polyad.models.algorithms import Dtld, Published
 from polyad.models.fit import Fit, Projection, Record, cell_arrays
@@ -56,14 +56,13 @@ class ParalindFit(Fit):
         pairs, components = np.zeros((rank, rank), dtype=bool), np.arange(rank)
         for pair in degenerate:
             pairs[pair] = True
-        arrays: dict[str, tuple[tuple[int | str, ...], Array]] = {
+        arrays: dict[str, Stored] = {
             "degenerate": (("component", "other_component"), pairs),
             "redundant": (("component",), (components[:, None] == redundant).any(axis=1)),
             "surplus": (("component",), (components[:, None] == surplus).any(axis=1)),
         }
         for mode, own in enumerate(loadings):
             arrays[f"loadings_{mode}"] = (mode, "component"), own.T.copy()
-            arrays[f"observed_{mode}"] = (mode,), cells.counts[mode]
         for mode, matrix in dependencies.items():
             arrays[f"dependency_{mode}"] = (f"profile_{mode}", "component"), matrix
             arrays[f"profiles_{mode}"] = (
@@ -77,16 +76,6 @@ class ParalindFit(Fit):
     def rank(self) -> int:
         """The number of components."""
         return self.arrays["loadings_0"][1].shape[1]
-
-    @property
-    def loadings(self) -> ByMode:
-        """For each mode, a (level, component) array."""
-        return ByMode(self.modes, lambda mode: self._labelled(f"loadings_{mode}", "loadings"))
-
-    @property
-    def scores(self) -> xr.DataArray:
-        """The loadings of the sample mode."""
-        return self.loadings[self.sample_mode]
 
     @property
     def profiles(self) -> ByMode:
@@ -128,6 +117,13 @@ class ParalindFit(Fit):
         """The components that fit no more than noise would. Redundant ones are among them."""
         return np.flatnonzero(self.arrays["surplus"][1]).tolist()
 
+    def results(self) -> dict[tuple[str, str], xr.DataArray]:
+        results = super().results()
+        for mode in self.dependent_modes:
+            results["profiles", mode] = self.profiles[mode]
+            results["dependency", mode] = self.dependencies[mode]
+        return results
+
     def _factors(self) -> list[Array]:
         return [self.arrays[f"loadings_{mode}"][1].T for mode in range(len(self.modes))]
 
@@ -142,32 +138,31 @@ class ParalindFit(Fit):
         sample = self.labels.position(self.sample_mode)
         constraints = [c for c in self.model.constraints_by_mode(self.labels)[sample] if c.by_level]
         matrix = self._dependencies().get(sample)
-        scores, loss = project(cells, self._factors(), sample, matrix, constraints)
+        factors = self._factors()
+        scores, loss = project(cells, factors, sample, matrix, constraints)
         shared = scores if matrix is None else profiles(scores, matrix)
         return Projection(
             cells.labels.restore(scores.T, sample, "component", name="scores"),
             cells.labels.restore(shared.T, sample, "profile", name="profiles"),
             cells.labels.restore(loss, sample, name="loss"),
+            lambda: sum_of_components([*factors[:sample], scores, *factors[sample + 1 :]]),
         )
 
     def _title(self) -> str:
         return f"{self.model.name.upper()} with {self.rank} component{'s' * (self.rank != 1)}"
 
+    def _own_facts(self) -> dict[str, str]:
+        widths = [f"{self.modes[m]} {len(matrix)}" for m, matrix in self._dependencies().items()]
+        algorithm = getattr(self.model, "algorithm", None)
+        title = algorithm.title if isinstance(algorithm, Published) else ""
+        return {"Profiles": ", ".join(widths), "Algorithm": title}
+
     def _facts(self) -> dict[str, str]:
         facts = super()._facts()
-        missing = 1 - self.arrays["observed_0"][1].sum() / np.prod(self.labels.shape, dtype=float)
-        facts["Data"] += f", {100 * missing:.3g}% missing" if missing else ""
-        widths = [f"{self.modes[m]} {len(matrix)}" for m, matrix in self._dependencies().items()]
-        bound = zip(self.modes, self.model.constraints_by_mode(self.labels))
-        named = [f"{mode} {' + '.join(c.name for c in own)}" for mode, own in bound if own]
-        extra = {"Profiles": ", ".join(widths), "Constraints": ", ".join(named)}
-        algorithm = getattr(self.model, "algorithm", None)
-        if isinstance(algorithm, Published):
-            extra["Algorithm"] = algorithm.title
-        if isinstance(algorithm, Dtld) and self.stop_reason == StopReason.CONVERGED:
+        direct = isinstance(getattr(self.model, "algorithm", None), Dtld)
+        if direct and self.stop_reason == StopReason.CONVERGED:
             facts["Stopped"] = "converged: solved directly"
-        facts["Uniqueness"] = headline(self.summary_verdict)
-        return {"Data": "", **{name: text for name, text in extra.items() if text}, **facts}
+        return {**facts, "Uniqueness": headline(self.summary_verdict)}
 
     def warnings(self) -> list[str]:
         if self.stop_reason != StopReason.DEGENERATE and not self.degenerate:
@@ -228,11 +223,6 @@ class ParalindFit(Fit):
         for mode, name in enumerate(self.modes):
             counts = self.arrays[f"observed_{mode}"][1]
             width = len(self._dependencies().get(mode, range(self.rank)))
-            if len(empty := np.flatnonzero(counts == 0)):
-                levels = self.labels.name_levels(mode, empty)
-                notes.append(
-                    f"No cell is observed for {name} {levels}, so the loadings there are NaN."
-                )
             if len(sparse := np.flatnonzero((counts > 0) & (counts < width))):
                 levels = self.labels.name_levels(mode, sparse)
                 notes.append(

@@ -5,4 +5,7 @@ from polyad.operands.compressed import Compressed, compress
 from polyad.operands.dense import Dense
 from polyad.operands.weighted import Weighted
 
-__all__ = ["Compressed", "Dense", "Operand", "Weighted", "compress"]
+Data = Dense | Weighted
+"""An operand that is the data themselves, not a stand-in for them."""
+
+__all__ = ["Compressed", "Data", "Dense", "Operand", "Weighted", "compress"]

@@ -1,13 +1,13 @@
 """A small stand-in for the data: a sequentially truncated higher-order SVD."""
 
 from collections.abc import Sequence
-from math import prod
 
 import numpy as np
 
 from polyad.linalg import Array, Remembered
 from polyad.operands.base import Operand
 from polyad.operands.dense import Dense
+from polyad.operands.products import cross, multiply
 from polyad.operands.weighted import Weighted
 
 SPARE_DIRECTIONS = 3
@@ -131,7 +131,7 @@ def leading_directions(
     """An orthonormal (direction, level) basis of ``count`` strong directions along a mode."""
     size = values.shape[mode]
     if size <= max(LONGEST_EXACT_MODE, 4 * count):
-        return np.linalg.eigh(_cross(values, values, mode))[1].mT[::-1][:count].copy()
+        return np.linalg.eigh(cross(values, values, mode))[1].mT[::-1][:count].copy()
     basis = rng.standard_normal((count, size))
     others = values.shape[mode + 1 :]
     if values.size >= SKETCH_FROM_CELLS and others and max(others) >= 8 * count:
@@ -140,7 +140,7 @@ def leading_directions(
         sketch = multiply(mixing, values, mode + 1 + others.index(max(others)))
         basis = _power_steps(sketch, mode, basis, 3)
         seen = multiply(basis, sketch, mode)
-        energy = np.linalg.eigvalsh(_cross(seen, seen, mode))[::-1]
+        energy = np.linalg.eigvalsh(cross(seen, seen, mode))[::-1]
         if energy[rank - 1] > 1.5 * energy[-1]:
             return basis
     return _power_steps(values, mode, basis, 2)
@@ -148,29 +148,5 @@ def leading_directions(
 
 def _power_steps(values: Array, mode: int, basis: Array, steps: int) -> Array:
     for _ in range(steps):
-        basis = np.linalg.qr(_cross(values, multiply(basis, values, mode), mode))[0].mT
+        basis = np.linalg.qr(cross(values, multiply(basis, values, mode), mode))[0].mT
     return np.ascontiguousarray(basis)
-
-
-def _stacked(values: Array, mode: int) -> Array:
-    """A view as a stack of matrices with ``mode`` down their rows. Nothing is copied."""
-    before, size = prod(values.shape[:mode]), values.shape[mode]
-    if mode == values.ndim - 1:
-        return values.reshape(1, before, size).mT
-    return values.reshape(before, size, -1)
-
-
-def multiply(matrix: Array, values: Array, mode: int) -> Array:
-    """Apply a matrix to every fibre along ``mode``."""
-    stack = _stacked(values, mode)
-    result = stack.mT @ matrix.mT if mode == values.ndim - 1 else matrix @ stack
-    return result.reshape(*values.shape[:mode], len(matrix), *values.shape[mode + 1 :])
-
-
-def _cross(first: Array, second: Array, mode: int) -> Array:
-    """The products of two arrays' slabs along ``mode``."""
-    left, right = _stacked(first, mode), _stacked(second, mode)
-    if len(left) > 1 and left.shape[2] < right.shape[1]:
-        # One product a matrix of the stack would outgrow the arrays themselves.
-        return np.tensordot(left, right, ([0, 2], [0, 2]))
-    return (left @ right.mT).sum(axis=0)

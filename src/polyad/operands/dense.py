@@ -8,6 +8,7 @@ import numpy as np
 
 from polyad.linalg import Array, khatri_rao
 from polyad.operands.base import Operand
+from polyad.operands.products import cross, multiply
 
 BLOCK_CELLS = 2**19
 
@@ -64,6 +65,31 @@ class Dense(Operand):
         joined = khatri_rao(removed)
         rows = joined.reshape(-1, joined.shape[2]) @ (self.matrix.mT if leading else self.matrix)
         return rows.reshape(*joined.shape[:2], -1)
+
+    @property
+    def scaled(self) -> "Dense":
+        """The data times their weights, which here are one."""
+        return self
+
+    def reduced(self, matrices: Sequence[Array | None]) -> Array:
+        """The array with a (direction, level) matrix applied to each mode that has one."""
+        given = [(mode, matrix) for mode, matrix in enumerate(matrices) if matrix is not None]
+        result = self.values
+        for mode, matrix in sorted(given, key=lambda own: len(own[1]) / own[1].shape[1]):
+            result = multiply(matrix, result, mode)
+        return result
+
+    def cross(self, other: Array, mode: int) -> Array:
+        """The (level, direction) products with an array that differs in length only on ``mode``."""
+        return cross(self.values, other, mode)
+
+    def misfit(
+        self, partial: Array, matrix: Array, mode: int, weights: Array | None = None
+    ) -> float:
+        """Σ w e² of the model that a (direction, level) matrix expands along ``mode``."""
+        error = multiply(matrix.mT, partial, mode)
+        error -= self.values
+        return float(np.vdot(error, error if weights is None else error * weights))
 
     def model_blocks(self, factors: Sequence[Array]) -> Iterator[tuple[slice, Array]]:
         """Rows of the matrix view with every start's model of them, a few at a time."""

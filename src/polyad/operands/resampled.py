@@ -6,8 +6,9 @@ import numpy as np
 
 from polyad.linalg import Array, Remembered, times_rows
 from polyad.operands.base import Operand
-from polyad.operands.compressed import Compressed, multiply
+from polyad.operands.compressed import Compressed
 from polyad.operands.dense import Dense
+from polyad.operands.products import multiply
 
 
 class Resampled(Operand):

@@ -6,8 +6,9 @@ import numpy as np
 
 from polyad.linalg import Array
 from polyad.operands.base import Operand
-from polyad.operands.compressed import SPARE_DIRECTIONS, Compressed, leading_directions, multiply
+from polyad.operands.compressed import SPARE_DIRECTIONS, Compressed, leading_directions
 from polyad.operands.dense import Dense
+from polyad.operands.products import multiply
 from polyad.operands.weighted import Weighted
 
 LEAST_SHRINKAGE = 3

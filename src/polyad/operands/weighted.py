@@ -43,9 +43,11 @@ class Weighted(Operand):
         self.values, self.weights, self.shape = values, _collapse(weights), values.shape
         self._plain = Dense(values)
         binary = weights.dtype == bool
-        self._scaled = self._plain if binary else Dense(values * self.weights)
-        self._mask = Dense(self.weights)
-        self.total = float(np.vdot(values, self._scaled.values))
+        self.scaled = self._plain if binary else Dense(values * self.weights)
+        """The data times their weights."""
+        self.mask = Dense(self.weights)
+        """The weights, with length one along the modes in which they do not change."""
+        self.total = float(np.vdot(values, self.scaled.values))
         self._squares = Remembered()
 
     @cached_property
@@ -56,16 +58,20 @@ class Weighted(Operand):
         return self.values.size * rank + self.weights.size * rank * (rank + 1) / 2
 
     def contract(self, factors: Sequence[Array], mode: int) -> Array:
-        return self._scaled.contract(factors, mode)
+        return self.scaled.contract(factors, mode)
 
     def residual(self, factors: Sequence[Array]) -> Array:
         return self._plain.residual(factors, self._all_weights)
+
+    def misfit(self, partial: Array, matrix: Array, mode: int) -> float:
+        """Σ w e² of the model that a (direction, level) matrix expands along ``mode``."""
+        return self._plain.misfit(partial, matrix, mode, self.weights)
 
     def gram(self, factors: Sequence[Array], mode: int) -> Array:
         squares = [
             f if m == mode else self._squares.of(m, f, self._square) for m, f in enumerate(factors)
         ]
-        gram = self._mask.contract(squares, mode).mT[..., _pairs(factors[0].shape[1])[2]]
+        gram = self.mask.contract(squares, mode).mT[..., _pairs(factors[0].shape[1])[2]]
         return gram[:, 0] if gram.shape[1] == 1 else gram
 
     def _square(self, factor: Array, mode: int) -> Array:
@@ -127,7 +133,7 @@ class Weighted(Operand):
                 *squares[moved + 1 :],
             ]
             for mode in without(range(len(factors)), moved):
-                change = self._mask.contract(changed, mode).reshape(starts, rank, rank, -1)
+                change = self.mask.contract(changed, mode).reshape(starts, rank, rank, -1)
                 result[mode] += (change * factors[mode][:, None]).sum(axis=2)
         return result
 
