@@ -5,11 +5,14 @@ clean array.
 """
 
 from polyad.simulate.chemistry import collinear_fluorescence, flow_injection, fluorescence
+from polyad.simulate.elution import Drifting, chromatograms
 from polyad.simulate.random import planted
 from polyad.simulate.truth import Planted, congruence
 
 __all__ = [
+    "Drifting",
     "Planted",
+    "chromatograms",
     "collinear_fluorescence",
     "congruence",
     "flow_injection",
