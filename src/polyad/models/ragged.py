@@ -1,0 +1,236 @@
+"""Models whose samples differ in length: a list of them becomes one array, padded with NaN.
+
+Where the samples have labels of their own along the varying mode, say ``time``, that mode is left
+without labels and the coordinate ``time_labels`` (sample, time) holds each sample's.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from math import prod
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from polyad.cells import SMALLER, Cells, aligned, as_array
+from polyad.errors import InputError
+from polyad.labels import Labels, Mode, default_modes, position, same_labels
+from polyad.linalg import Array, without
+from polyad.memory import require_memory
+from polyad.models.base import Model
+from polyad.models.fit import Fit
+from polyad.models.plan import F
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RaggedModel(Model[F]):
+    """A model in which each sample has its own loadings on the mode ``varying``."""
+
+    varying: Mode = field(default=1, kw_only=True)
+
+    def cells(self, data: Any, weights: Any = None) -> Cells:
+        return Cells.of(*padded(data, weights, self.sample_mode, self.varying, "the data"))
+
+    def roles(self, labels: Labels) -> tuple[int, int]:
+        """The positions of the sample mode and of the varying mode."""
+        return _roles(labels.modes, self.sample_mode, self.varying)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RaggedFit(Fit):
+    """The fit of such a model. The cells that ``_project`` gets may have any length."""
+
+    model: RaggedModel[Any]
+
+    @property
+    def varying_mode(self) -> str:
+        """The name of the mode whose loadings differ by sample."""
+        return self.modes[self.model.roles(self.labels)[1]]
+
+    def _padded(self, data: Any, weights: Any, what: str) -> tuple[Any, Any]:
+        return padded(data, weights, self.sample_mode, self.varying_mode, what, self.modes)
+
+    def _aligned(self, data: Any, what: str, free: int | None = None) -> xr.DataArray:
+        data = as_array(self._padded(data, None, what)[0], what)
+        sample, varying = self.model.roles(self.labels)
+        name, shape = self.modes[varying], list(self.labels.shape)
+        if isinstance(data, xr.DataArray):
+            shape[varying] = data.sizes.get(name, 0)
+        elif data.ndim in (len(shape), len(shape) - 1):
+            shape[varying] = data.shape[varying - (data.ndim < len(shape) and sample < varying)]
+        coords = self.labels.coords
+        if free is not None and not self._learnt_by_level():
+            coords = coords.drop_dims(name, errors="ignore")
+            return aligned(data, Labels(self.modes, tuple(shape), coords), what, free)
+        lacking = self.labels.shape[varying] - shape[varying]
+        if lacking <= 0:
+            if lacking and free is not None:
+                raise InputError(
+                    f"{what} have {shape[varying]} levels of mode {name!r}, but the fit's "
+                    f"preprocessing or weights cover only {self.labels.shape[varying]}"
+                )
+            return aligned(data, self.labels, what, free)
+        first = coords.isel({name: slice(shape[varying])}, missing_dims="ignore")
+        data = aligned(data, Labels(self.modes, tuple(shape), first), what, free)
+        data = data.pad({name: (0, lacking)})
+        return data.assign_coords({name: coords[name].variable}) if name in coords else data
+
+    def _learnt_by_level(self) -> bool:
+        """Whether new samples inherit something that belongs to the levels of the varying mode."""
+        sample, varying = self.model.roles(self.labels)
+        weights = self.weights_of_any_sample()
+        return (weights is not None and weights.shape[varying] > 1) or any(
+            name.startswith("step_") and varying in axes and sample not in axes
+            for name, (axes, _) in self.arrays.items()
+        )
+
+    def new_cells(self, new: Any, weights: Any = None) -> Cells:
+        return super().new_cells(*self._padded(new, weights, "the new samples"))
+
+    def weights_of_any_sample(self) -> Array | None:
+        weights = super().weights_of_any_sample()
+        if weights is None:
+            return None
+        # A level that no fitted sample had is no obstacle, since each sample has its own profile.
+        varying = self.model.roles(self.labels)[1]
+        usual = weights.max(axis=varying, keepdims=True)
+        unused = ~weights.any(axis=tuple(without(range(weights.ndim), varying)), keepdims=True)
+        return usual if ((weights == usual) | unused).all() else np.where(unused, usual, weights)
+
+
+def own_positions(labels: Labels, sample: int, varying: int) -> Array:
+    """Where each sample's varying levels lie, as (sample, level). Padding may be NaN."""
+    modes = labels.modes[sample], labels.modes[varying]
+    own = labels.coords.variables.get(f"{modes[1]}_labels")
+    if own is None or set(own.dims) != set(modes) or own.dtype.kind not in "iufmM":
+        return np.tile(labels.positions(varying), (labels.shape[sample], 1))
+    levels = own.transpose(*modes).values
+    if levels.dtype.kind in "mM":
+        return (levels - levels[:, :1]) / np.timedelta64(1, "s")
+    return levels.astype(float)
+
+
+def padded(
+    data: Any, weights: Any, sample: Mode, varying: Mode, what: str, modes: Sequence[str] = ()
+) -> tuple[Any, Any]:
+    """A list of samples as one DataArray, and a list of their weights as one array.
+
+    Anything else is returned as it is. ``modes`` are those of a fit that the samples must suit.
+    """
+    if not _is_list(data):
+        return data, weights
+    parts, modes = _parts(data, sample, what, modes)
+    first, second = _roles(modes, sample, varying)
+    along = second - (first < second)
+    own = [Labels.of(part) for part in parts]
+    for place, labels in enumerate(own):
+        for mode in without(range(len(labels.modes)), along):
+            own[0].require_match(labels, mode, f"item {place} of {what}", mode)
+    values = _stacked([part.values for part in parts], along, first)
+    coords = _coordinates(parts, modes[first], modes[second])
+    if isinstance(weights, list | tuple):
+        if len(weights) != len(parts):
+            raise InputError(f"there are {len(parts)} samples, but weights for {len(weights)}")
+        each = [_weights(part, given, own) for part, given, own in zip(parts, data, weights)]
+        weights = _stacked(each, along, first)
+    return xr.DataArray(values, coords, modes, parts[0].name, parts[0].attrs), weights
+
+
+def _is_list(data: Any) -> bool:
+    """Whether these are samples of two or more modes each, and not the rows of one matrix."""
+    if not isinstance(data, list | tuple) or not data:
+        return False
+    first = data[0]
+    if isinstance(first, list | tuple):
+        return bool(first) and isinstance(first[0], list | tuple | np.ndarray)
+    return getattr(first, "ndim", 0) >= 2
+
+
+def _roles(modes: Sequence[str], sample: Mode, varying: Mode) -> tuple[int, int]:
+    first, second = position(modes, sample), position(modes, varying)
+    if first == second:
+        raise InputError(
+            f"mode {modes[first]!r} cannot both hold the samples and vary between them; "
+            "set varying= or sample_mode= to another mode"
+        )
+    return first, second
+
+
+def _parts(
+    data: Sequence[Any], sample: Mode, what: str, modes: Sequence[str]
+) -> tuple[list[xr.DataArray], list[str]]:
+    """Each sample with its modes named and in one order, and the modes of them all together."""
+    items = [as_array(item, f"item {place} of {what}") for place, item in enumerate(data)]
+    named = next((Labels.of(i).modes for i in items if isinstance(i, xr.DataArray)), ())
+    if not modes and named:
+        by_name = isinstance(sample, str) and not sample.removeprefix("-").isdecimal()
+        place = 0 if by_name else position(default_modes(len(named) + 1), sample)
+        modes = [*named[:place], str(sample) if by_name else "sample", *named[place:]]
+        if len(set(modes)) < len(modes):
+            raise InputError(
+                f"each item of {what} must be one sample, without a mode {modes[place]!r}"
+            )
+    modes = list(modes or default_modes(items[0].ndim + 1))
+    inner = without(modes, position(modes, sample))
+    parts = []
+    for place, (item, given) in enumerate(zip(items, data)):
+        has = getattr(item, "dims", inner)
+        if item.ndim != len(inner) or set(has) != set(inner):
+            raise InputError(
+                f"item {place} of {what} must have the {len(inner)} modes {tuple(inner)}, not "
+                f"{getattr(item, 'dims', item.ndim)}"
+            )
+        if not isinstance(item, xr.DataArray):
+            axes = [given.index, given.columns] if isinstance(given, pd.DataFrame) else []
+            item = xr.DataArray(item, dict(zip(inner, map(np.asarray, axes))), inner)
+        parts.append(item if item.dims == tuple(inner) else item.transpose(*inner))
+    return parts, modes
+
+
+def _weights(part: xr.DataArray, given: Any, weights: Any) -> Array:
+    """One sample's weights for every cell. Plain ones follow the layout of the sample as given."""
+    if not part.size:
+        return np.zeros(part.shape)
+    source = given if isinstance(given, xr.DataArray) else part
+    checked = np.broadcast_to(np.asarray(Cells.of(source, weights).weights), source.shape)
+    return checked.transpose(source.get_axis_num(part.dims))
+
+
+def _stacked(parts: Sequence[Array], along: int, at: int) -> Array:
+    """The parts on a new axis ``at``, each padded at the end of its axis ``along``."""
+    shape = list(parts[0].shape)
+    shape[along] = max(part.shape[along] for part in parts)
+    shape.insert(at, len(parts))
+    require_memory(8.0 * prod(shape), "the samples, padded to one length,", SMALLER)
+    kinds = {part.dtype.kind for part in parts}
+    if kinds in ({"m"}, {"M"}):
+        whole = np.full(shape, "NaT", dtype=np.result_type(*(part.dtype for part in parts)))
+    else:
+        whole = np.full(shape, np.nan, dtype=float if kinds <= set("biuf") else object)
+    for slab, part in zip(np.moveaxis(whole, at, 0), parts):
+        slab[tuple(map(slice, part.shape))] = part
+    return whole
+
+
+def _coordinates(parts: Sequence[xr.DataArray], sample: str, varying: str) -> dict[str, Any]:
+    """The coordinates that all samples have. Those that differ between them gain their mode."""
+    longest = max(parts, key=lambda part: part.sizes[varying])
+    coords: dict[str, Any] = {}
+    for name, variable in longest.coords.variables.items():
+        each = [part.coords.variables.get(name) for part in parts]
+        own = [one.values for one in each if one is not None and one.dims == variable.dims]
+        if len(own) < len(parts):
+            continue
+        if not variable.ndim:
+            coords[str(name)] = sample, np.stack(own), variable.attrs
+        elif all(
+            same_labels(one.ravel(), variable.values[tuple(map(slice, one.shape))].ravel()).all()
+            for one in own
+        ):
+            coords[str(name)] = longest.coords[name].variable
+        else:
+            along = variable.dims.index(varying) if varying in variable.dims else 0
+            key = f"{name}_labels" if name == varying else str(name)
+            coords[key] = (sample, *variable.dims), _stacked(own, along, 0), variable.attrs
+    return coords
