@@ -10,7 +10,8 @@ import xarray as xr
 
 import polyad
 from polyad.errors import InputError
-from polyad.io.arrays import Entry, contents, read
+from polyad.io.arrays import contents, read
+from polyad.io.entry import Entry
 from polyad.io.model_file import POSITIONS, ModelFile, read_model
 from polyad.io.saved import load
 from polyad.labels import Labels, default_modes

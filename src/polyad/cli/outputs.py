@@ -9,8 +9,8 @@ from typing import Any
 import polyad
 from polyad.cli.inputs import load_fit
 from polyad.errors import InputError
-from polyad.io.arrays import open_netcdf
 from polyad.io.files import reading, replacing
+from polyad.io.netcdf import open_netcdf
 from polyad.io.tables import table_paths, write_tables
 from polyad.models import ParalindFit
 

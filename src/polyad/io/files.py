@@ -27,10 +27,10 @@ def replacing(path: PathLike) -> Iterator[Path]:
 
 
 @contextmanager
-def reading(path: PathLike, kind: str) -> Iterator[Path]:
+def reading(path: PathLike, kind: str, *, folder: bool = False) -> Iterator[Path]:
     """An existing file. Whatever goes wrong in the block is reported as a fault of that file."""
     path = Path(path).expanduser()
-    if not path.is_file():
+    if not (path.is_file() or (folder and path.is_dir())):
         raise InputError(
             f"{path}: {'this is a folder, not a file' if path.is_dir() else 'no such file'}"
         )
