@@ -1,0 +1,225 @@
+"""A text file as rows of cells, however it was saved."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain, islice
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from charset_normalizer import from_bytes
+from numpy.typing import NDArray
+
+from polyad.errors import InputError
+from polyad.io import numerals
+
+MAX_BYTES = 2**30
+SPACES = " "
+"""The separator that stands for any run of white space."""
+
+# Short texts fit dozens of code pages equally well, so only the widespread ones compete.
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+_ENCODINGS += ["cp1252", "cp1251", "cp932", "gb18030", "cp949"]
+_ONLY_NUMBERS = re.compile(r'[\s,;|"]*[-+.]?\d[-+\d\s.,;|"eE]*')
+_QUOTED = re.compile(r'"[^"]*"')
+
+
+@dataclass(frozen=True)
+class Table:
+    """The rows of a file that are not empty. They are split into cells only when asked for."""
+
+    lines: Sequence[str]
+    line_numbers: Sequence[int]
+    """Where each row starts in the file, from 1."""
+    separator: str
+    given_decimal: str | None = None
+
+    @classmethod
+    def of_cells(cls, rows: Iterable[Iterable[object]], decimal: str | None = None) -> "Table":
+        """The table of a worksheet's values, where None is an empty cell."""
+        lines = [
+            "\t".join("" if cell is None else _quoted(str(cell)) for cell in row) for row in rows
+        ]
+        kept = [i for i, line in enumerate(lines) if line.strip()]
+        return cls([lines[i] for i in kept], [i + 1 for i in kept], "\t", decimal)
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def __iter__(self) -> Iterator[list[str]]:
+        return map(self.cells, range(len(self)))
+
+    def cells(self, row: int) -> list[str]:
+        """The cells of a row, without quotes, padding, or empty cells at its end."""
+        cells = _split(self.lines[row], self.separator)
+        while cells and not cells[-1]:
+            cells.pop()
+        return cells
+
+    def first_cell(self, row: int) -> str:
+        """The first cell of a row, at a cost that does not grow with the row."""
+        return (_split(self.lines[row][:80], self.separator, 1) or [""])[0]
+
+    @cached_property
+    def decimal(self) -> str | None:
+        """The decimal mark, or None if no cell shows it."""
+        if self.given_decimal:
+            return self.given_decimal
+        lines = chain(_typical(self.lines), self.lines)
+        return numerals.decimal_mark(c for line in lines for c in _split(line, self.separator))
+
+    def number(self, cell: str) -> float | None:
+        """The value of a cell: NaN if it is empty or says "missing", None if it is text."""
+        return numerals.number(cell, self.decimal)
+
+    def numbers(self, start: int, stop: int, width: int, first: int = 0) -> NDArray[np.float64]:
+        """Columns ``first`` to ``width`` of rows ``start`` to ``stop``, with NaN where missing.
+
+        Text among them, and a row of another width, is an error that names the line.
+        """
+        values = self._parsed(self.lines[start:stop], width, first)
+        if values is None:
+            rows = [self._row(row, width, first) for row in range(start, stop)]
+            values = np.array(rows, float).reshape(len(rows), width - first)
+        for row, column in np.argwhere(np.isinf(values))[:1] if np.isinf(values).any() else ():
+            raise self.error(start + row, "the number is too large", first + column)
+        return values
+
+    def error(self, row: int, cause: str, column: int | None = None) -> InputError:
+        """An error that names the place in the file."""
+        cell = "" if column is None else f", cell {column + 1}"
+        return InputError(f"line {self.line_numbers[row]}{cell}: {cause}")
+
+    def _parsed(self, lines: Sequence[str], width: int, first: int) -> NDArray[np.float64] | None:
+        """The block from pandas's parser, or None if it needs a look at each cell."""
+        text, spaced = "\n".join(lines), self.separator == SPACES
+        quoted = '"' in text
+        if spaced and not quoted:
+            widths = {len(line.split()) for line in lines}
+        elif quoted:
+            widths = {len(_split(line, self.separator)) for line in lines}
+        else:
+            widths = {line.count(self.separator) + 1 for line in lines}
+        # pandas would read True and False as numbers, and stop a cell at a null character.
+        if min(widths, default=0) < width or (not first and any(c in text for c in "tTfF\0")):
+            return None
+        with suppress(ValueError):
+            values = pd.read_csv(
+                io.BytesIO(text.encode()),
+                sep=r"\s+" if spaced else self.separator,
+                decimal=self.decimal or ".",
+                header=None,
+                names=None if len(widths) == 1 else range(max(widths)),
+                usecols=range(first, max(widths)) if first else None,
+                low_memory=False,
+            ).to_numpy()
+            if values.dtype.kind in "if" and values.shape == (len(lines), max(widths) - first):
+                values = values.astype(float, copy=False)
+                if np.isnan(values[:, width - first :]).all():
+                    return np.array(values[:, : width - first], order="C")
+        return None
+
+    def _row(self, row: int, width: int, first: int) -> list[float]:
+        cells = _split(self.lines[row], self.separator)
+        if len(cells) < width or any(cells[width:]):
+            found = len(self.cells(row))
+            raise self.error(row, f"there are {found} cells, where {width} are expected")
+        values = []
+        for column in range(first, width):
+            try:
+                value = self.number(cells[column])
+            except InputError as error:
+                raise self.error(row, str(error), column) from None
+            if value is None:
+                raise self.error(row, f"{cells[column][:40]!r} is not a number", column)
+            values.append(value)
+        return values
+
+
+def read_text(path: Path, limit: int = MAX_BYTES) -> str:
+    """The text of a file of at most ``limit`` bytes, with every line ending as a line feed."""
+    if (size := path.stat().st_size) > limit:
+        raise InputError(
+            f"the file has {size / 2**20:,.0f} MiB, and the limit is {limit / 2**20:,.0f} MiB"
+        )
+    decoded = from_bytes(path.read_bytes(), cp_isolation=_ENCODINGS, threshold=1.0).best()
+    if decoded is None or "\0" in (text := str(decoded)):
+        raise InputError("this is not a text file")
+    text = text.removeprefix("\ufeff").removesuffix("\x1a")
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+
+
+def read_table(path: Path, *, decimal: str | None = None, limit: int = MAX_BYTES) -> Table:
+    """The rows of a text file. Errors do not name the file: call this inside ``reading``."""
+    if decimal not in (None, ".", ","):
+        raise InputError(f"decimal must be '.' or ',', not {decimal!r}")
+    lines = read_text(path, limit).split("\n")
+    if declared := re.fullmatch(r'"?sep=(.)"?[\s,;]*', lines[0], re.IGNORECASE):
+        lines[0] = ""
+    separator = declared[1] if declared else _separator(_typical(lines))
+    _join_quoted(lines, separator)
+    padding = f' \t\xa0"{separator}'
+    kept = [i for i, line in enumerate(lines) if line.lstrip(padding)]
+    return Table([lines[i] for i in kept], [i + 1 for i in kept], separator, decimal)
+
+
+def _split(line: str, separator: str, most: int = -1) -> list[str]:
+    if '"' in line:
+        text = line.strip() if separator == SPACES else line
+        with suppress(csv.Error):
+            cells = next(csv.reader([text], delimiter=separator, skipinitialspace=True))
+            return [cell.strip() for cell in cells]
+    return [cell.strip() for cell in line.split(None if separator == SPACES else separator, most)]
+
+
+def _quoted(cell: str) -> str:
+    return '"' + cell.replace('"', '""') + '"' if re.search('["\t\n\r]', cell) else cell
+
+
+def _join_quoted(lines: list[str], separator: str) -> None:
+    """Move the rest of a quoted cell that spans lines up to its first line."""
+    mark = re.escape(separator)
+    opens = re.compile(rf'(?:^|{mark})"(?:[^"]|"")*+$')
+    closes = re.compile(rf'(?:[^"]|"")*+"(?:{mark}|$)')
+    odd = [i for i, line in enumerate(lines) if '"' in line and line.count('"') % 2]
+    for first, last in zip(odd[::2], odd[1::2]):
+        if last - first < 100 and opens.search(lines[first]) and closes.match(lines[last]):
+            lines[first : last + 1] = ["\n".join(lines[first : last + 1])] + [""] * (last - first)
+
+
+def _typical(lines: Sequence[str]) -> list[str]:
+    """The starts of some lines of the body, since titles and logs follow other rules."""
+    some = [line[:400] for line in chain(lines[:300], lines[300 :: len(lines) // 100 + 1])]
+    plain = list(islice(filter(_ONLY_NUMBERS.fullmatch, some), 8))
+    if len(plain) > 2:
+        return plain
+    some = [line for line in some if line.strip(' \t,;|"')]
+    some = [line for line in some if re.search(r"\d", line)] or some
+    return some[:: len(some) // 50 + 1]
+
+
+def _separator(lines: list[str]) -> str:
+    """Of the separators that most of these lines have, the one that sets most digits free."""
+    bare = [_QUOTED.sub("q", line).strip(" ") for line in lines]
+
+    def in_most(pattern: str) -> bool:
+        return 2 * sum(bool(re.search(pattern, line)) for line in bare) > len(bare)
+
+    def digits(separator: str) -> int:
+        cells = (cell for line in lines for cell in _split(line, separator))
+        return sum(sum(map(str.isdigit, cell)) for cell in cells if numerals.is_number(cell))
+
+    found = [mark for mark in "\t;|," if in_most(re.escape(mark))]
+    # Labels hold spaces too, so beside commas they count only where they stand between numbers.
+    if (not found and in_most(" ")) or (
+        found == [","] and in_most(r",\d+(?:[eE].\d+)? +[-+]?\d|^[\d.]+ +[-+]?\d+,")
+    ):
+        found.append(SPACES)
+    if not found:
+        return max(",\t;|", key=lambda mark: sum(mark in line for line in bare))
+    return max(found, key=digits) if len(found) > 1 else found[0]
