@@ -39,7 +39,8 @@ def test_examples_run(page, tmp_path, monkeypatch):
             continue
         if language == "toml":
             (tmp_path / "model.toml").write_text(code)
-            code = "$ polyad fit polyad-demo/data.nc --model model.toml --starts 3"
+            polyad.simulate.flow_injection().data.to_dataset(name="X").to_netcdf("simulated.nc")
+            code = "$ polyad fit simulated.nc --model model.toml --starts 3"
         for line in re.findall(r"^\$ (.*)", code, re.MULTILINE):
             monkeypatch.setattr(sys, "argv", shlex.split(line))
             with pytest.raises(SystemExit) as end:

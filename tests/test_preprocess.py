@@ -238,3 +238,23 @@ def test_tv_with_orthogonal_programs():
     steps = [Center(("scale", "program")), Scale("student")]
     fit = Parafac(3, preprocess=steps, constraints={"program": "orthogonal"}).fit(real("tv"))
     assert fit.loss == pytest.approx(3584.3700, rel=1e-6)
+
+
+def test_calibration_after_centring_has_an_intercept(base, base_loadings):
+    calibration = polyad.calibrate(
+        Parafac(3, preprocess="center").fit(base[:9]), base_loadings[0][:9]
+    )
+    np.testing.assert_allclose(calibration.predict(base[9:]), base_loadings[0][9:], atol=1e-6)
+    with pytest.raises(InputError, match="scaled one by one"):
+        polyad.calibrate(Parafac(3, preprocess=Scale(0)).fit(base), base_loadings[0])
+
+
+def test_diagnostics_see_the_preprocessed_data():
+    clean = polyad.simulate.planted((16, 5, 6), rank=2, noise=0.01).data.values
+    data = labelled(clean) * 10.0 ** (3 * FACTORS) + 10.0 ** (3 * FACTORS + 2)
+    model = Parafac(2, preprocess="autoscale")
+    fit = model.fit(data)
+    assert polyad.core_consistency(fit, data) > 99
+    assert not polyad.outliers(fit, data).table["high_residual"].any()
+    assert 0.8 < polyad.cross_validate(model, data, folds=10, starts=2).explained < fit.explained
+    assert 0 < polyad.jackknife(model, data).standard_error["time"].max() < 0.1

@@ -180,7 +180,7 @@ def calibrate(
         y = xr.DataArray(y.values, dims=(sample, "analyte")[: y.ndim])
     y = on_fitted_levels(y, fitted, [sample])
     with warnings.catch_warnings(action="ignore", category=UniquenessWarning):  # It is printed.
-        calibration = polyad.calibrate(fitted, y, intercept=intercept)
+        calibration = polyad.calibrate(fitted, y, intercept=intercept or None)
     print(calibration)
     calibration.save(output)
     report([output])

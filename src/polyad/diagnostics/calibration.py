@@ -17,9 +17,10 @@ from polyad.diagnostics.second_order import score_errors, with_interferents
 from polyad.errors import InputError, UniquenessWarning, whole_number
 from polyad.labels import listed, show
 from polyad.linalg import TINY, Array, frozen, product, unit_rows, without
-from polyad.models import ParalindFit
+from polyad.models import Fit, ParalindFit
 from polyad.models.identify.of_fit import fitted_modes, spare_cells
-from polyad.models.identify.verdict import SURFACE
+from polyad.models.identify.verdict import SURFACE, Verdict
+from polyad.preprocess import Autoscale, Center
 
 DETECTION = 3.3
 """Standard errors between a blank and the limit of detection: 5% of each kind of false result."""
@@ -31,7 +32,7 @@ LEAST_SELECTIVITY = 0.01
 class Calibration:
     """One straight line for each analyte, from a score to its concentration."""
 
-    fit: ParalindFit
+    fit: Fit
     known: Concentrations
     mix: Array
     """(analyte, profile): the sample-mode profiles that make up each analyte's score."""
@@ -50,7 +51,7 @@ class Calibration:
     @property
     def components(self) -> dict[Any, list[int]]:
         """For each analyte, the components whose scores are the one that it is matched to."""
-        matrix = self.fit.dependencies[self.fit.sample_mode].values
+        matrix = _dependency(self.fit)
         same = abs(unit_rows(self.mix) @ unit_rows(matrix.T).T) > SAME_MIX
         # A profile that no component has alone is seen through all that use it.
         same = np.where(same.any(axis=1, keepdims=True), same, (self.mix != 0) @ (matrix != 0))
@@ -86,7 +87,7 @@ class Calibration:
     @property
     def surface(self) -> list[Any]:
         """The analytes whose components are held in place only by noise or a small model error."""
-        status = [] if self.fit.full_verdict is None else self.fit.full_verdict.status
+        status = [] if (verdict := _verdict(self.fit)) is None else verdict.status
         flagged = {component for component, own in enumerate(status) if own == SURFACE}
         return [name for name, own in self.components.items() if flagged.intersection(own)]
 
@@ -124,6 +125,8 @@ class Calibration:
         """
         if whole_number(interferents, "interferents", 0) == 0:
             return self._concentrations(self.fit.project(new, weights=weights).profiles)
+        if not isinstance(self.fit, ParalindFit) or _shifts_scores(self.fit):
+            raise InputError("interferents need PARAFAC or PARALIND, without centring or offsets")
         wider = with_interferents(self.fit, self.fit.new_cells(new, weights), interferents, seed)
         unexpected = np.r_[self._unexpected, np.ones(interferents, dtype=bool)]
         merits = self._merits_in(wider, unexpected)
@@ -157,12 +160,15 @@ class Calibration:
     def _unexpected(self) -> Array:
         """The profiles of interferents: matched to no analyte, and absent from the standards."""
         standards = np.isfinite(self._errors).sum(axis=1) > 0
-        absent = absent_from_standards(self.fit.profiles[self.fit.sample_mode].values, standards)
+        absent = absent_from_standards(_profiles(self.fit).values, standards)
         return absent & ~self.mix.any(axis=0)
 
     @cached_property
     def _merits(self) -> pd.DataFrame:
-        return self._merits_in(self.fit, self._unexpected)
+        if isinstance(self.fit, ParalindFit):
+            return self._merits_in(self.fit, self._unexpected)
+        index = pd.Index(self.known.analytes, name=self.known.mode)
+        return pd.DataFrame(np.nan, index, ["sensitivity", "selectivity", "detection_limit"])
 
     def _merits_in(self, fit: ParalindFit, unexpected: Array) -> pd.DataFrame:
         mixes = np.pad(self.mix, [(0, 0), (0, len(unexpected) - self.mix.shape[1])])
@@ -182,15 +188,20 @@ class Calibration:
             "detection_limit": limit,
         }
         merits = pd.DataFrame(columns, pd.Index(self.known.analytes, name=self.known.mode))
-        if self.fit.full_verdict is not None:
+        if (verdict := _verdict(self.fit)) is not None:
             # The figures take the loadings as known, which those of loosely held scores are not.
-            loose = self.fit.full_verdict.latent.moving[self.fit.modes.index(self.fit.sample_mode)]
+            loose = verdict.latent.moving[self.fit.modes.index(self.fit.sample_mode)]
             merits.loc[[bool(loose[own].any()) for own in self.components.values()]] = np.nan
         return merits
 
     def notes(self) -> list[str]:
         """What a user of these concentrations should know."""
         notes = self.fit.warnings()
+        if not isinstance(self.fit, ParalindFit):
+            notes.append(
+                "For this model there are no figures of merit, and calibrate does not test whether "
+                "the scores are unique."
+            )
         if self.surface:
             notes.append(_surface_note(self.surface))
         if poor := [show(name) for name, r2 in zip(self.analytes, self.r2.values) if r2 < POOR_R2]:
@@ -204,7 +215,7 @@ class Calibration:
         return "\n".join([*lines, *(fill(note, 96) for note in self.notes())])
 
 
-def calibrate(fit: ParalindFit, y: Any, *, intercept: bool = False) -> Calibration:
+def calibrate(fit: Fit, y: Any, *, intercept: bool | None = None) -> Calibration:
     """Match each analyte to a score, and regress its concentrations on that score.
 
     The matching is one to one, with the least unexplained variance in total. Analytes whose
@@ -214,12 +225,13 @@ def calibrate(fit: ParalindFit, y: Any, *, intercept: bool = False) -> Calibrati
     Parameters
     ----------
     fit
-        A PARAFAC or PARALIND fit.
+        A fit of any model but Tucker and PARATUCK2, whose scores belong to no one analyte.
     y
         The known (sample, analyte) concentrations, or a vector for one analyte: a DataArray, a
         pandas table or an array. NaN marks a sample whose concentration is unknown.
     intercept
-        Whether each line has an intercept. By default it goes through the origin.
+        Whether each line has an intercept. By default it goes through the origin, unless centring,
+        offsets or optimal scaling have moved the zero of the scores.
 
     Raises
     ------
@@ -239,12 +251,13 @@ def calibrate(fit: ParalindFit, y: Any, *, intercept: bool = False) -> Calibrati
     >>> bool((polyad.calibrate(fit, study.concentrations).r2 > 0.999).all())
     True
     """
-    if not isinstance(fit, ParalindFit):
-        raise InputError(f"calibrate needs a PARAFAC or PARALIND fit, not a {type(fit).__name__}")
+    _require_amounts(fit)
     known, sample = Concentrations.of(y, fit), fit.labels.position(fit.sample_mode)
-    dependency = fit.dependencies[sample].values
-    mixes = candidate_mixes(dependency)
-    overlaps = product([m.loadings @ m.loadings.T for m in without(fitted_modes(fit), sample)])
+    intercept = _shifts_scores(fit) if intercept is None else intercept
+    dependency = _dependency(fit)
+    mixes, overlaps = candidate_mixes(dependency), np.eye(len(dependency.T))
+    if isinstance(fit, ParalindFit):
+        overlaps = product([m.loadings @ m.loadings.T for m in without(fitted_modes(fit), sample)])
     signals = np.sqrt(abs(np.vecdot(mixes @ dependency @ overlaps, mixes @ dependency)))
     scores = _determined_profiles(fit).values @ mixes.T
     chosen, lines = match(scores, signals, known.values, known.analytes, intercept)
@@ -255,15 +268,50 @@ def calibrate(fit: ParalindFit, y: Any, *, intercept: bool = False) -> Calibrati
     return calibration
 
 
-def _determined_profiles(fit: ParalindFit) -> xr.DataArray:
+def _require_amounts(fit: Any) -> None:
+    """Raise unless the scores can stand for amounts."""
+    if not isinstance(fit, Fit) or fit.model.name in ("tucker", "paratuck2"):
+        raise InputError(
+            f"calibrate needs a fit with a score for each analyte, such as one of PARAFAC or "
+            f"PARALIND, not a {type(fit).__name__}"
+        )
+    sample = fit.labels.position(fit.sample_mode)
+    if any(step.rescales_samples(fit.labels, sample) for step in fit.model.preprocess):
+        raise InputError(
+            "the samples were scaled one by one, so their scores are no amounts; to give them "
+            "equal say, fit with weights of 1 / mean square instead"
+        )
+
+
+def _shifts_scores(fit: Fit) -> bool:
+    """Whether a sample without any analyte would have scores other than zero."""
+    centred = any(isinstance(step, Center | Autoscale) for step in fit.model.preprocess)
+    return centred or bool({"offsets", "scaling"} & fit.model.settings().keys())
+
+
+def _dependency(fit: Fit) -> Array:
+    if isinstance(fit, ParalindFit):
+        return fit.dependencies[fit.sample_mode].values
+    return np.eye(fit.scores.shape[-1])
+
+
+def _profiles(fit: Fit) -> xr.DataArray:
+    return fit.profiles[fit.sample_mode] if isinstance(fit, ParalindFit) else fit.scores
+
+
+def _verdict(fit: Fit) -> Verdict | None:
+    return fit.full_verdict if isinstance(fit, ParalindFit) else None
+
+
+def _determined_profiles(fit: Fit) -> xr.DataArray:
     """The sample mode's profiles, with NaN for a sample that has fewer cells than them."""
-    profiles = fit.profiles[fit.sample_mode]
+    profiles = _profiles(fit)
     counts = fit.arrays[f"observed_{fit.modes.index(fit.sample_mode)}"][1]
     return profiles.where(np.broadcast_to(counts[:, None] >= profiles.shape[1], profiles.shape))
 
 
 def _require_unique_scores(calibration: Calibration, sample: int) -> None:
-    verdict, modes = calibration.fit.full_verdict, calibration.fit.modes
+    verdict, modes = _verdict(calibration.fit), calibration.fit.modes
     for name, own in calibration.components.items():
         if verdict is not None and verdict.exact.moving[sample, own].any():
             group = next(group for group in verdict.exact.groups if set(group) & set(own))

@@ -1,6 +1,6 @@
 """Compare solutions by what is determined: single components, or the spans of those that mix."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,9 +9,10 @@ from scipy.optimize import linear_sum_assignment
 
 from polyad.errors import InputError
 from polyad.linalg import Array, linked_sets, unit_rows
-from polyad.models import ParalindFit
+from polyad.models import Fit, ParalindFit
 
 SAME_DIRECTION = 1e-7
+LAGS = 201
 
 
 def factors_of(fit: Any, what: str) -> list[Array]:
@@ -19,6 +20,12 @@ def factors_of(fit: Any, what: str) -> list[Array]:
     if not isinstance(fit, ParalindFit):
         raise InputError(f"{what} needs a fit of PARAFAC or PARALIND, not {type(fit).__name__}")
     return fit._factors()
+
+
+def shared_loadings(fit: Fit) -> dict[int, Array]:
+    """The (component, level) loadings of the modes in which all samples have the same ones."""
+    stored = {mode: fit.arrays.get(f"loadings_{mode}") for mode in range(len(fit.modes))}
+    return {mode: own[1].T for mode, own in stored.items() if own and own[1].ndim == 2}
 
 
 def span(rows: Array, size: int | None = None) -> Array:
@@ -34,8 +41,16 @@ class Group:
     """Components that can mix at no cost in fit, or one that cannot."""
 
     members: Array
-    widths: tuple[int, ...]
+    widths: Mapping[int, int]
     """How many directions they span in each mode. With one, the loadings are determined."""
+
+
+@dataclass(frozen=True)
+class Family:
+    """Modes whose components are the same ones. In Tucker models, each mode has its own."""
+
+    modes: list[int]
+    groups: list[Group]
 
 
 def groups_of(fit: ParalindFit) -> list[Group]:
@@ -44,19 +59,77 @@ def groups_of(fit: ParalindFit) -> list[Group]:
     links = np.zeros((fit.rank, fit.rank), dtype=bool)
     for members in [] if verdict is None else verdict.exact.groups:
         links[members[0], members] = True
-    factors = [np.nan_to_num(factor) for factor in factors_of(fit, "a comparison")]
-    return [
-        Group(
-            members,
-            tuple(max(1, len(span(own[members]))) if len(members) > 1 else 1 for own in factors),
-        )
-        for members in linked_sets(links)
-    ]
+    return [_group(members, shared_loadings(fit)) for members in linked_sets(links)]
+
+
+def _group(members: Array, factors: Mapping[int, Array]) -> Group:
+    def width(factor: Array) -> int:
+        return max(1, len(span(np.nan_to_num(factor[members])))) if len(members) > 1 else 1
+
+    return Group(members, {mode: width(factor) for mode, factor in factors.items()})
+
+
+def families_of(fit: Fit, with_samples: bool = False) -> list[Family]:
+    """What can be compared with another fit of the same model."""
+    factors, sample = shared_loadings(fit), fit.labels.position(fit.sample_mode)
+    by_axis: dict[int | str, list[int]] = {}
+    for mode in factors:
+        if with_samples or mode != sample:
+            by_axis.setdefault(fit.arrays[f"loadings_{mode}"][0][-1], []).append(mode)
+    if not by_axis:
+        raise InputError("the model has no loadings that the samples share, so none to compare")
+    if isinstance(fit, ParalindFit):
+        return [Family(modes, groups_of(fit)) for modes in by_axis.values()]
+    families = []
+    for modes in by_axis.values():
+        own, every = {mode: factors[mode] for mode in modes}, np.arange(len(factors[modes[0]]))
+        # A core can take up any mixing of a mode's components.
+        sets = [every] if fit.model.name == "tucker" else list(every[:, None])
+        families.append(Family(modes, [_group(members, own) for members in sets]))
+    return families
+
+
+def congruences(fit: Fit, other: Fit, with_samples: bool = False) -> dict[int, Array]:
+    """By mode, how well each component of a fit comes back in another, paired one to one."""
+    mine, theirs, found = shared_loadings(fit), shared_loadings(other), {}
+    if (along := getattr(fit.model, "along", None)) is not None:
+        mode = fit.labels.position(along)
+        theirs[mode] = _lagged(theirs, mine, mode, fit.labels.positions(mode))
+    for family in families_of(fit, with_samples):
+        batch = {mode: theirs[mode][None] for mode in family.modes}
+        values = match(mine, batch, family.groups, family.modes)[1][0]
+        for place, mode in enumerate(family.modes):
+            found[mode] = np.empty(len(mine[mode]))
+            for group, own in zip(family.groups, values):
+                found[mode][group.members] = own[place]
+    return dict(sorted(found.items()))
+
+
+def _lagged(
+    factors: Mapping[int, Array], like: Mapping[int, Array], mode: int, axis: Array
+) -> Array:
+    """Drifting profiles, moved to meet others. Each fit puts them at its own samples' mean time."""
+    order, reach = np.argsort(axis), np.ptp(axis) / 4
+    points = axis + np.linspace(-reach, reach, LAGS)[:, None]
+    cosines = {
+        m: abs(unit_rows(np.nan_to_num(factors[m])) @ unit_rows(np.nan_to_num(like[m])).T)
+        for m in factors
+    }
+    del cosines[mode]
+    # The scores of two halves share no sample, and then say nothing.
+    merit = np.prod([own for own in cosines.values() if own.any()], axis=0)
+    moved = []
+    for profile in factors[mode]:
+        known = order[~np.isnan(profile[order])]
+        moved.append(unit_rows(np.interp(points, axis[known], profile[known])))
+    fits = abs(np.array(moved) @ unit_rows(np.nan_to_num(like[mode])).T)
+    rows, partners = linear_sum_assignment(merit * fits.max(axis=1), maximize=True)
+    return np.array(moved)[rows, fits.argmax(axis=1)[rows, partners]]
 
 
 def match(
-    reference: Sequence[Array],
-    others: Sequence[Array],
+    reference: Mapping[int, Array],
+    others: Mapping[int, Array],
     groups: Sequence[Group],
     modes: Sequence[int],
 ) -> tuple[Array, Array]:

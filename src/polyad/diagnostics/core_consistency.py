@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from polyad.cells import Cells, aligned
+from polyad.cells import Cells
 from polyad.diagnostics.comparison import Group, factors_of, groups_of, span
+from polyad.diagnostics.refitting import fitted_cells
 from polyad.linalg import Array, component_sizes, unit_rows
 from polyad.models import Fit, ParalindFit
 
@@ -26,11 +27,11 @@ def core_consistency(fit: Fit, data: Any) -> float:
     """
     factors_of(fit, "core consistency")
     assert isinstance(fit, ParalindFit)
-    return consistency(fit, Cells.of(aligned(data, fit.labels, "the data"), fit.weights))
+    return consistency(fit, fitted_cells(fit, data, "core consistency"))
 
 
 def consistency(fit: ParalindFit, cells: Cells) -> float:
-    """The core consistency on cells that are already checked."""
+    """The core consistency on the working cells of the fit."""
     factors = [np.nan_to_num(factor) for factor in factors_of(fit, "core consistency")]
     for group in groups_of(fit):
         _settle_rotation(factors, group)
@@ -50,7 +51,7 @@ def consistency(fit: ParalindFit, cells: Cells) -> float:
 def _settle_rotation(factors: list[Array], group: Group) -> None:
     """Make components that mix orthogonal, so that the start they came from does not matter."""
     members = group.members
-    wide = [mode for mode, width in enumerate(group.widths) if width > 1]
+    wide = [mode for mode, width in group.widths.items() if width > 1]
     if len(wide) != 2 or min(factors[mode].shape[1] for mode in wide) < len(members):
         return
     scales = np.ones(len(members))

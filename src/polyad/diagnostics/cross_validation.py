@@ -33,7 +33,10 @@ class CrossValidation(Tabled):
 
     @property
     def press(self) -> float:
-        """Σ w e² over all cells, each predicted by the fit that left it out."""
+        """Σ w e² over all cells, each predicted by the fit that left it out.
+
+        Each fold is preprocessed as its fit learnt from the other cells.
+        """
         return float(self.table["press"].sum())
 
     @property
@@ -78,7 +81,7 @@ def cross_validate(
     True
     """
     require_model(model, "cross_validate")
-    options, cells = replace(SEARCH, starts=starts, seed=seed), Cells.of(data, weights)
+    options, cells = replace(SEARCH, starts=starts, seed=seed), model.cells(data, weights)
     folds, threads = whole_number(folds, "folds", 2), worker_count(workers, cells)
     require_samples(cells, cells.labels.position(model.sample_mode), 2, "cross-validation")
     dealt = deal_cells(cells, folds, options.seed)
@@ -115,7 +118,7 @@ def predict_folds(
             fit = fit_quietly(model, reweighted(cells, ~held), options)
         except InputError as error:
             raise InputError(f"the fit with a fold left out was refused: {error}") from None
-        values = cells.values[held]
+        values = fit.working_cells(cells).values[held]
         squares = weights[held] * (values - fit._modelled()[held]) ** 2
         # A level whose cells all fell in this fold has no loadings.
         known = ~np.isnan(squares)

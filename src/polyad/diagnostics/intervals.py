@@ -1,6 +1,5 @@
 """Confidence intervals for loadings, from refits to resamples of the samples."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -11,14 +10,14 @@ import xarray as xr
 from scipy.special import stdtrit
 
 from polyad.cells import Cells
-from polyad.diagnostics.comparison import groups_of
+from polyad.diagnostics.comparison import families_of
 from polyad.diagnostics.refitting import fit_quietly, require_model, require_samples, worker_count
 from polyad.diagnostics.replicates import Replicates, replicate
 from polyad.diagnostics.tabled import Tabled
 from polyad.errors import InputError, whole_number
 from polyad.labels import Mode, listed
 from polyad.linalg import Array
-from polyad.models import Model, ParalindFit
+from polyad.models import Fit, Model, ParalindFit
 from polyad.models.identify.of_fit import headline
 from polyad.models.identify.verdict import SURFACE
 from polyad.models.options import Options
@@ -29,7 +28,7 @@ FEWEST_FOR_JACKKNIFE, FEWEST_FOR_BOOTSTRAP = 4, 8
 class _ByLoadingMode(dict[Mode, xr.DataArray]):
     """Arrays for every mode but the sample mode, by name or by position."""
 
-    def __init__(self, fit: ParalindFit, arrays: dict[int, Array], *leading: str) -> None:
+    def __init__(self, fit: Fit, arrays: dict[int, Array], *leading: str) -> None:
         restore, self._labels = fit.labels.restore, fit.labels
         super().__init__(
             {fit.modes[m]: restore(a.mT, *leading, m, "component") for m, a in arrays.items()}
@@ -38,7 +37,7 @@ class _ByLoadingMode(dict[Mode, xr.DataArray]):
     def __missing__(self, mode: Any) -> xr.DataArray:
         name = self._labels.modes[self._labels.position(mode)]
         if name not in self:
-            raise InputError(f"mode {name!r} was resampled, so it has no intervals")
+            raise InputError(f"mode {name!r} was resampled or not reduced, so it has no intervals")
         return self[name]
 
 
@@ -46,7 +45,7 @@ class _ByLoadingMode(dict[Mode, xr.DataArray]):
 class Intervals(Tabled):
     """``table`` has a row for each loading. The arrays by mode are (level, component)."""
 
-    fit: ParalindFit
+    fit: Fit
     """The fit of all samples, whose loadings the intervals surround."""
     method: str
     level: float
@@ -88,13 +87,14 @@ class Intervals(Tabled):
         ]
         if unsettled := count - self._found.converged.sum():
             lines.append(f"{unsettled} of the refits did not converge.")
+        groups = [group for family in families_of(self.fit) for group in family.groups]
         lines.extend(
-            f"Components {listed(group.members.tolist())} can mix. In the modes where they "
-            "differ, the intervals show only how their span varies."
-            for group in groups_of(self.fit)
-            if len(group.members) > 1
+            f"Components {listed(members)} can mix. In the modes where they differ, the intervals "
+            "show only how their span varies."
+            for members in sorted({tuple(group.members.tolist()) for group in groups})
+            if len(members) > 1
         )
-        verdict = self.fit.summary_verdict
+        verdict = self.fit.summary_verdict if isinstance(self.fit, ParalindFit) else None
         if verdict is not None and SURFACE in verdict.status:
             lines.append(
                 f"Uniqueness: {headline(verdict)}. The intervals of surface components are too "
@@ -193,7 +193,7 @@ class _Job:
         require_model(model, f"the {method}")
         if not isinstance(level, Real) or not 0 < float(level) < 1:
             raise InputError(f"level must be between 0 and 1, such as 0.95, not {level!r}")
-        cells = Cells.of(data, weights)
+        cells = model.cells(data, weights)
         return _Job(method, model, cells, options, float(level), worker_count(workers, cells))
 
     def samples(self, needed: int) -> Array:
@@ -218,13 +218,13 @@ def _variance(replicates: Array) -> Array:
 
 
 def _table(
-    fit: ParalindFit, loadings: Sequence[Array], errors: dict[int, Array], reach: float
+    fit: Fit, loadings: dict[int, Array], errors: dict[int, Array], reach: float
 ) -> pd.DataFrame:
     keys = []
     for mode in errors:
         named = fit.labels.levels(mode)
         levels = range(fit.labels.shape[mode]) if named is None else pd.Index(named).tolist()
-        keys += [(fit.modes[mode], c, level) for c in range(fit.rank) for level in levels]
+        keys += [(fit.modes[mode], c, level) for c in range(len(errors[mode])) for level in levels]
     value = np.concatenate([loadings[mode].ravel() for mode in errors])
     error = np.concatenate([own.ravel() for own in errors.values()])
     ends = {"lower": value - reach * error, "upper": value + reach * error}

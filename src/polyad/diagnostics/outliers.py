@@ -7,9 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import betaincinv, stdtrit
 
-from polyad.cells import Cells, aligned
-from polyad.diagnostics.comparison import factors_of, span
-from polyad.diagnostics.refitting import level_squares, require_samples
+from polyad.diagnostics.comparison import shared_loadings, span
+from polyad.diagnostics.refitting import fitted_cells, level_squares, require_samples
 from polyad.diagnostics.tabled import Tabled
 from polyad.labels import Mode, listed, show
 from polyad.linalg import TINY, Array
@@ -58,12 +57,11 @@ def outliers(fit: Fit, data: Any, *, mode: Mode | None = None) -> Outliers:
     >>> outliers(polyad.Parafac(2).fit(data), data).flagged
     [7]
     """
-    factors = factors_of(fit, "outliers")
-    data = aligned(data, fit.labels, "the data")
-    cells = Cells.of(data, fit.weights)
+    cells = fitted_cells(fit, data, "outliers")
     along = fit.labels.position(fit.sample_mode if mode is None else mode)
-    scores = np.nan_to_num(factors[along]) * (cells.counts[along] > 0)
-    basis = span(scores)
+    # Where a mode has no loadings of its own, only the residuals can tell.
+    scores = shared_loadings(fit).get(along, np.zeros((1, fit.labels.shape[along])))
+    basis = span(np.nan_to_num(scores) * (cells.counts[along] > 0))
     width = max(len(basis), 1)
     present = require_samples(cells, along, width + 2, "an outlier test of this model")
     leverage, residual = np.full((2, scores.shape[1]), np.nan)

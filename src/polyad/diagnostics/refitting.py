@@ -13,7 +13,7 @@ from polyad.engine import Monitor, StopReason
 from polyad.errors import InputError, whole_number
 from polyad.linalg import Array, without
 from polyad.memory import could_hold, require_memory
-from polyad.models import Model
+from polyad.models import Fit, Model
 from polyad.models.options import Options
 
 Task = TypeVar("Task")
@@ -29,6 +29,18 @@ def require_model(model: Any, what: str) -> None:
         raise InputError(
             f"{what} takes a model, such as Parafac(3) or fit.model, not {type(model).__name__}"
         )
+
+
+def fitted_cells(fit: Any, data: Any, what: str) -> Cells:
+    """The data of a fit under its weights, as its components were fitted to them."""
+    if not isinstance(fit, Fit):
+        raise InputError(f"{what} takes a fit, as model.fit(data) gives, not {type(fit).__name__}")
+    return fit.working_cells(Cells.of(fit._aligned(data, "the data"), fit.weights))
+
+
+def changes_data(model: Model[Any]) -> bool:
+    """Whether the components are fitted to anything but the data as they are."""
+    return bool({"preprocess", "offsets", "scaling"} & model.settings().keys())
 
 
 def require_samples(cells: Cells, mode: int, needed: int, what: str) -> Array:

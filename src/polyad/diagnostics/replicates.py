@@ -8,10 +8,16 @@ import numpy as np
 
 from polyad.cells import Cells
 from polyad.constraints import Block
-from polyad.diagnostics.comparison import Group, factors_of, groups_of, match
-from polyad.diagnostics.refitting import fit_quietly, level_squares, resampled, run_all
+from polyad.diagnostics.comparison import Group, families_of, match, shared_loadings
+from polyad.diagnostics.refitting import (
+    changes_data,
+    fit_quietly,
+    level_squares,
+    resampled,
+    run_all,
+)
 from polyad.linalg import Array, norms, solve_rows, unit_rows, without
-from polyad.models import ParalindFit
+from polyad.models import Fit, ParalindFit
 from polyad.models.multilinear.resamples import may_rescale_levels, refit_resamples
 from polyad.operands.resampled import Resampled
 
@@ -26,69 +32,90 @@ MOST_STEPS = 500
 class Replicates:
     """Factors of the whole data, and by mode the (resample, component, level) ones that match."""
 
-    reference: list[Array]
+    reference: dict[int, Array]
     loadings: dict[int, Array]
     converged: Array
 
 
-def replicate(
-    fit: ParalindFit, cells: Cells, present: Array, counts: Array, workers: int
-) -> Replicates:
+def replicate(fit: Fit, cells: Cells, present: Array, counts: Array, workers: int) -> Replicates:
     """Refit from ``fit`` to each row of ``counts``: how often each present sample is drawn."""
-    reference = factors_of(fit, "resampling")
-    refitter = _Refitter(fit, cells, reference, present, counts)
+    reference, families = shared_loadings(fit), families_of(fit)
+    plain = isinstance(fit, ParalindFit) and not changes_data(fit.model)
+    refitter = (_Batched if plain else _Refitter)(fit, cells, present, counts)
     # The batches are the same for any number of workers, and so is the result.
-    each = fit.rank * (cells.values.size / max(cells.labels.shape) + 30 * sum(cells.labels.shape))
-    size = int(np.clip(BATCH_NUMBERS / (each * fit.rank), 1, LARGEST_BATCH))
+    each = cells.values.size / max(cells.labels.shape) + 30 * sum(cells.labels.shape)
+    rank = max(map(len, reference.values()))
+    size = int(np.clip(BATCH_NUMBERS / (each * rank**2), 1, LARGEST_BATCH))
     batches = run_all(refitter, np.array_split(counts, -(-len(counts) // size)), workers)
-    *found, converged = (np.concatenate(parts) for parts in zip(*batches))
-    modes, groups = without(range(len(found)), refitter.sample), groups_of(fit)
-    partners, _ = match(reference, found, groups, modes)
-    order = np.empty((len(counts), fit.rank), dtype=int)
-    for row, own in zip(order, partners):
-        for group, partner in zip(groups, own):
-            row[group.members] = groups[partner].members
-    loadings = {}
-    for mode in modes:
-        ordered = np.take_along_axis(found[mode], order[..., None], axis=1)
-        mixing = [group for group in groups if group.widths[mode] > 1]
-        loadings[mode] = _aligned(ordered, reference[mode], mixing, refitter.blocks[mode])
-    return Replicates(reference, loadings, converged)
+    *parts, converged = (np.concatenate(parts) for parts in zip(*batches))
+    found, loadings = dict(zip(reference, parts)), {}
+    for family in families:
+        groups = family.groups
+        partners, _ = match(reference, found, groups, family.modes)
+        order = np.empty((len(counts), len(reference[family.modes[0]])), dtype=int)
+        for row, own in zip(order, partners):
+            for group, partner in zip(groups, own):
+                row[group.members] = groups[partner].members
+        for mode in family.modes:
+            ordered = np.take_along_axis(found[mode], order[..., None], axis=1)
+            mixing = [group for group in groups if group.widths[mode] > 1]
+            loadings[mode] = _aligned(ordered, reference[mode], mixing, refitter.pinned(mode))
+    return Replicates(reference, dict(sorted(loadings.items())), converged)
 
 
 class _Refitter:
-    """Gives the factors of a batch of resamples, and whether each converged."""
+    """Gives the shared loadings of a batch of resamples, and whether each converged."""
 
-    def __init__(
-        self, fit: Any, cells: Cells, reference: Sequence[Array], present: Array, counts: Array
-    ) -> None:
+    def __init__(self, fit: Any, cells: Cells, present: Array, counts: Array) -> None:
         self.fit, self.cells, self.present = fit, cells, present
-        self.sample = fit.modes.index(fit.sample_mode)
-        self.blocks = fit.model._blocks(cells)
-        self.rescalable = may_rescale_levels(self.blocks[self.sample])
-        self.used = [own > 0 for own in cells.counts]
-        self.start = [factor[:, used] for factor, used in zip(reference, self.used)]
-        self.dependencies = fit._dependencies()
-        self.squares = level_squares(cells.values, cells.weights, self.sample)[present]
+        self.sample, self.reference = fit.modes.index(fit.sample_mode), shared_loadings(fit)
         # A refit gains about a noise variance for each loading, times the variance of the counts.
-        moved = sum(factor.size for factor in without(self.start, self.sample))
+        moved = sum(np.isfinite(own).sum() for m, own in self.reference.items() if m != self.sample)
         expected = counts.var() * moved / cells.counts[0].sum()
         self.options = replace(
             fit.record.options, tol=min(PRECISION * expected, 1e-6), max_iter=MOST_STEPS
         )
 
     def __call__(self, counts: Array) -> list[Array]:
+        every = np.zeros((len(counts), self.cells.labels.shape[self.sample]))
+        every[:, self.present] = counts
+        refits = map(self._refit, every)
+        results = [(*shared_loadings(refit).values(), refit.converged) for refit in refits]
+        return [np.array(parts) for parts in zip(*results)]
+
+    def _refit(self, counts: Array) -> Fit:
+        cells = resampled(self.cells, self.sample, counts)
+        return fit_quietly(self.fit.model, cells, self.options, self.fit)
+
+    def pinned(self, mode: int) -> Array:
+        """The components whose scale a constraint sets in a mode."""
+        constraints = self.fit.model.constraints_by_mode(self.fit.labels)[mode]
+        return Block(self.cells.axis(mode), len(self.reference[mode]), constraints).pinned
+
+
+class _Batched(_Refitter):
+    """For PARAFAC and PARALIND of the data as they are, resamples run as one batch of starts."""
+
+    def __init__(self, fit: Any, cells: Cells, present: Array, counts: Array) -> None:
+        super().__init__(fit, cells, present, counts)
+        self.blocks = fit.model._blocks(cells)
+        self.rescalable = may_rescale_levels(self.blocks[self.sample])
+        self.used = [own > 0 for own in cells.counts]
+        self.start = [factor[:, used] for factor, used in zip(self.reference.values(), self.used)]
+        self.squares = level_squares(cells.values, cells.weights, self.sample)[present]
+
+    def __call__(self, counts: Array) -> list[Array]:
         if self.rescalable and self._keeps_every_level(counts):
             operand = Resampled(self.cells.operand(), self.sample, counts, counts @ self.squares)
             found = refit_resamples(
-                operand, self.blocks, self.start, self.dependencies, self.options.tol
+                operand, self.blocks, self.start, self.fit._dependencies(), self.options.tol
             )
             if found is not None:
                 full = [np.full((len(counts), self.fit.rank, len(u)), np.nan) for u in self.used]
                 for whole, factor, used in zip(full, found, self.used):
                     whole[..., used] = factor
                 return [*full, np.ones(len(counts), dtype=bool)]
-        return [np.array(parts) for parts in zip(*map(self._alone, counts))]
+        return super().__call__(counts)
 
     def _keeps_every_level(self, counts: Array) -> bool:
         observed = self.cells.observed
@@ -102,23 +129,18 @@ class _Refitter:
                 return False
         return True
 
-    def _alone(self, counts: Array) -> list[Any]:
-        every: Array = np.zeros(len(self.used[self.sample]))
-        every[self.present] = counts
-        cells, init = self.cells, self.fit
-        if self.rescalable:
-            # Unlike a weight, this counts a repeated sample again when scores are orthogonal.
-            others = without(range(cells.values.ndim), self.sample)
-            values = cells.values * np.expand_dims(np.sqrt(every), others)
-            cells = replace(cells, values=values, squares=float(np.vdot(values, values)))
-            every, init = every > 0, {mode: init.loadings[mode].values for mode in others}
-        refit = fit_quietly(
-            self.fit.model, resampled(cells, self.sample, every), self.options, init
-        )
-        return [*factors_of(refit, "resampling"), refit.converged]
+    def _refit(self, counts: Array) -> Fit:
+        if not self.rescalable:
+            return super()._refit(counts)
+        # Unlike a weight, this counts a repeated sample again when scores are orthogonal.
+        others = without(range(self.cells.values.ndim), self.sample)
+        cells = self.cells.holding(self.cells.values * np.expand_dims(np.sqrt(counts), others))
+        init = {mode: self.reference[mode].T for mode in others}
+        cells = resampled(cells, self.sample, counts > 0)
+        return fit_quietly(self.fit.model, cells, self.options, init)
 
 
-def _aligned(factors: Array, reference: Array, mixing: Sequence[Group], block: Block) -> Array:
+def _aligned(factors: Array, reference: Array, mixing: Sequence[Group], pinned: Array) -> Array:
     """The factors without the differences that mean nothing: rotation, sign and length."""
     unknown = np.isnan(factors + reference)
     found, target = np.where(unknown, 0.0, factors), np.where(unknown, 0.0, reference)
@@ -127,5 +149,5 @@ def _aligned(factors: Array, reference: Array, mixing: Sequence[Group], block: B
         own = found[:, group.members]
         turned[:, group.members] = target[:, group.members] @ own.mT @ solve_rows(own @ own.mT, own)
     lengths = np.copysign(norms(target), np.vecdot(turned, target))
-    scaled = np.where(block.pinned[:, None], found, unit_rows(turned) * lengths[..., None])
+    scaled = np.where(pinned[:, None], found, unit_rows(turned) * lengths[..., None])
     return np.where(unknown, np.nan, scaled)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from polyad.cells import Cells
-from polyad.diagnostics.comparison import factors_of, groups_of, match
+from polyad.diagnostics.comparison import congruences, families_of
 from polyad.diagnostics.refitting import (
     fit_quietly,
     require_model,
@@ -20,7 +20,7 @@ from polyad.diagnostics.refitting import (
 from polyad.diagnostics.tabled import Tabled
 from polyad.errors import InputError
 from polyad.labels import listed
-from polyad.linalg import Array, without
+from polyad.linalg import Array
 from polyad.models import Fit, Model
 from polyad.models.options import Options
 
@@ -44,7 +44,7 @@ class SplitHalf(Tabled):
     @property
     def congruence(self) -> float:
         """The lowest congruence over all splits, components and modes."""
-        return float(self.table.to_numpy().min())
+        return float(self.table.min().min())
 
     @property
     def passed(self) -> bool:
@@ -101,7 +101,7 @@ def split_half(
         raise InputError(f"method must be one of {listed([*map(repr, METHODS)])}, not {method!r}")
     if not isinstance(threshold, Real) or not 0 < threshold < 1:
         raise InputError(f"threshold must be a number between 0 and 1, not {threshold!r}")
-    options, cells = Options(starts, seed), Cells.of(data, weights)
+    options, cells = Options(starts, seed), model.cells(data, weights)
     threads = worker_count(workers, cells)
     return compare_halves(model, cells, options, threads, method.lower(), float(threshold))
 
@@ -127,16 +127,14 @@ def compare_halves(
         return fit_quietly(model, half, replace(options, seed=options.seed * len(names) + place))
 
     fits: list[Any] = run_all(fit_half, range(len(names)), workers)
-    factors = [factors_of(fit, "split_half") for fit in fits]
-    modes, groups = without(range(len(labels.modes)), sample), groups_of(fits[0])
-    congruence = np.empty((len(splits), fits[0].rank, len(modes)))
-    for rows, first, second in zip(congruence, factors[::2], factors[1::2]):
-        _, found = match(first, [factor[None] for factor in second], groups, modes)
-        for group, own in zip(groups, found[0]):
-            rows[group.members] = own
-    index = pd.MultiIndex.from_product([splits, range(fits[0].rank)], names=["split", "component"])
-    table = pd.DataFrame(congruence.reshape(len(index), -1), index, without(labels.modes, sample))
-    mixing = [group.members.tolist() for group in groups if len(group.members) > 1]
+    tables = [
+        pd.DataFrame({labels.modes[m]: pd.Series(own) for m, own in congruences(*pair).items()})
+        for pair in zip(fits[::2], fits[1::2])
+    ]
+    table = pd.concat(tables, keys=splits, names=["split", "component"])
+    groups = [group for family in families_of(fits[0]) for group in family.groups]
+    sets = {tuple(group.members.tolist()) for group in groups if len(group.members) > 1}
+    mixing = [list(members) for members in sorted(sets)]
     return SplitHalf(table, threshold, dict(zip(names, fits)), mixing)
 
 

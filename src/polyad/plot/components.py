@@ -8,7 +8,6 @@ from matplotlib.figure import Figure
 
 from polyad.errors import InputError
 from polyad.labels import Mode
-from polyad.models import ParalindFit
 
 # Line styles and markers keep the components apart in greyscale.
 DASHES: tuple[Any, ...] = (
@@ -25,7 +24,7 @@ MOST_TICKS = 24
 LONGEST_TICK = 22
 
 
-def loadings(fit: ParalindFit, mode: Mode, *, ax: Axes | None = None) -> Axes:
+def loadings(fit: Any, mode: Mode, *, ax: Axes | None = None) -> Axes:
     """Draw the loadings of one mode: curves on a numeric axis, and points for samples or names.
 
     Examples
@@ -67,7 +66,7 @@ def loadings(fit: ParalindFit, mode: Mode, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def overview(fit: ParalindFit) -> Figure:
+def overview(fit: Any) -> Figure:
     """A figure with the loadings of every mode, one below the other."""
     width = 8 + 1.6 * ((fit.rank - 1) // 10)
     figure = Figure((width, 0.4 + 2.8 * len(fit.modes)), layout="constrained")

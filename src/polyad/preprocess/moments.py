@@ -136,6 +136,9 @@ class Scale(Step):
             values = values * spread(scale, values.ndim)
         return values
 
+    def rescales_samples(self, labels: Labels, sample: int) -> bool:
+        return sample in positions(self.within, labels)
+
     def phrase(self, labels: Labels, sample: int) -> str:
         names = _names(labels, positions(self.within, labels, variable_mode(sample)))
         return f"scaled within {names}{' jointly' * self.jointly}" if names else "scaled as a whole"
@@ -176,6 +179,9 @@ class Autoscale(Step):
     def undo(self, values: Array, learnt: Learnt) -> Array:
         center, scale = self.parts()
         return center.undo(scale.undo(values, _called(learnt, "scale")), _called(learnt, "mean"))
+
+    def rescales_samples(self, labels: Labels, sample: int) -> bool:
+        return sample in positions(self.within, labels)
 
     def phrase(self, labels: Labels, sample: int) -> str:
         return " and ".join(part.phrase(labels, sample) for part in self.parts())

@@ -38,6 +38,10 @@ class Step(Described):
         """Which changed cells must not count, given the cells that have no weight."""
         return hidden
 
+    def rescales_samples(self, labels: Labels, sample: int) -> bool:
+        """Whether it gives each sample a scale of its own, taken from the data."""
+        return False
+
     @abstractmethod
     def phrase(self, labels: Labels, sample: int) -> str:
         """The step in a few words."""
