@@ -107,7 +107,7 @@ def test_a_search_too_large_for_memory(no_fitting):
         (lambda: Paralind({0: H13}, constraints={0: "orthogonal"}), "cannot be Orthogonal"),
         (lambda: Parafac(2, constraints={0: ["orthogonal", "nonneg"]}), "only constraint"),
         (lambda: Parafac(6, constraints={0: "orthogonal"}), "5 levels, too few"),
-        (lambda: Parafac(2, constraints={0: ["unimodal", "closure"]}), "only with NonNeg"),
+        (lambda: Parafac(2, constraints={0: ["unimodal", "smooth"]}), "cannot share"),
         (lambda: Parafac(2, constraints={0: ["unimodal", "monotone"]}), "same profile"),
         (lambda: Parafac(2, constraints={1: Smooth(5)}), "at least 9 levels"),
         (lambda: Parafac(2, constraints={1: Smooth([7.0])}), "inside mode 'time'"),

@@ -124,7 +124,14 @@ SHAPES = [
     [Monotone(increasing=True)],
     [Monotone(increasing=False, components=[1, 2]), NonNeg()],
 ]
+LINKED_SHAPES = [
+    [Monotone(increasing=True, components=0), Monotone(increasing=False, components=2), Closure()],
+    [Monotone(increasing=True, components=[0, 1]), NonNeg(), Closure(), Fixed(KNOWN)],
+]
 NOT_CONVEX = [
+    [Unimodal(), NonNeg(), Closure()],
+    [Unimodal(), Fixed(KNOWN)],
+    [Unimodal(), NonNeg(), Closure(), Fixed(KNOWN)],
     [Unimodal()],
     [Unimodal(components=0), Monotone(components=[2, 3]), NonNeg()],
     [Unimodal(components=0), Fixed(KNOWN[:, 2], components=1)],
@@ -133,7 +140,10 @@ CASES = [
     *((c, H, 1) for c in WHOLE_MODE for H in (None, H10, H13)),
     *((c, H, 300) for c in BY_PARTS for H in (None, H10, H13)),
     *((c, H, 300) for c in SHAPES for H in (None, H10)),
+    *((c, None, 1) for c in LINKED_SHAPES),
+    ([Monotone(increasing=True), Fixed(KNOWN), NonNeg()], None, 100),
     *((c, H, 0) for c in NOT_CONVEX for H in (None, H10)),
+    ([Monotone(), NonNeg(), Closure(), Fixed(KNOWN)], None, 0),
     ([Orthogonal()], None, 0),
     ([Orthogonal(components=[0, 2])], None, 0),
 ]
@@ -294,3 +304,36 @@ def test_fixed_values_are_matched_by_their_labels(noisy):
         np.testing.assert_array_equal(fit.loadings["nm"], known)
     with pytest.raises(polyad.InputError, match="labels of Fixed"):
         polyad.Parafac(3, constraints={"nm": Fixed(known.to_pandas()[::-1])}).fit(data)
+
+
+@given(seed=st.integers(0, 10**6), levels=st.integers(1, 40), rank=st.integers(1, 5))
+def test_shapes_with_closure_and_any_consistent_known_values(seed, levels, rank):
+    rng = np.random.default_rng(seed)
+    # Hand-overs between neighbours are unimodal and sum to one.
+    place = np.sort(rng.uniform(0, rank - 1, levels))
+    truth = np.maximum(1 - abs(place[:, None] - np.arange(rank)), 0)
+    known = np.where(rng.random(truth.shape) < rng.choice([0.05, 0.5]), truth, np.nan)
+    known[0, 0] = truth[0, 0]
+    constraints = [NonNeg(), Unimodal(), Closure(), Fixed(known)]
+    block = Block(Axis.plain(levels), rank, constraints)
+    design = (rng.random((12, rank)) + rng.choice([0, 5])) * 10.0 ** rng.integers(-9, 9)
+    data = (truth + rng.normal(0, 0.3, truth.shape)) @ design.T
+    gram, target = (design.T @ design)[None], (data @ design).T[None]
+    for start in rng.random(truth.shape), truth:
+        found = block.update(gram, target, start.T[None])[0][0].T
+        assert all(obeys(constraint, found) for constraint in constraints)
+    losses = [((data - own @ design.T) ** 2).sum() for own in (found, truth)]
+    assert losses[0] <= losses[1] * (1 + 1e-9)
+
+
+@pytest.mark.parametrize(
+    ("shape", "known"),
+    [
+        ([Unimodal()], [[1.0, np.nan], [0.0, np.nan], [1.0, np.nan]]),
+        ([Monotone(increasing=True)], [[1.0, np.nan], [np.nan, np.nan], [0.5, np.nan]]),
+        ([Unimodal(), Closure()], [[0.1, np.nan], [0.9, np.nan], [0.1, np.nan]]),
+    ],
+)
+def test_known_values_that_no_shape_passes_through_are_refused(shape, known):
+    with pytest.raises(polyad.InputError, match="contradict"):
+        Block(Axis.plain(3), 2, [*shape, Fixed(known)])

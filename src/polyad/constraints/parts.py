@@ -7,6 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from polyad.constraints.base import Axis, Constraint, Rows, Solver
+from polyad.constraints.linked import LinkedShapes
 from polyad.constraints.orthogonal import Orthogonal
 from polyad.constraints.shape import Shape
 from polyad.constraints.smooth import Smooth, spline_solver
@@ -64,14 +65,16 @@ def _parts(
 
     for columns in linked_sets(rows.coefficients != 0):
         own = rows.on(columns)
-        shape = next((shape_of[c] for c in columns if c in shape_of), None)
-        if shape is not None:
-            if own.equalities or columns[0] in smooth_of:
-                raise InputError(
-                    f"on mode {axis.name!r}, {type(shape).__name__} can share a component only "
-                    "with NonNeg; give the other constraints other components"
-                )
-            parts.append(Part(columns, shape.solver(axis, nonneg=len(own) > 0)))
+        shaped = {place: shape_of[c] for place, c in enumerate(columns) if c in shape_of}
+        if shaped and any(column in smooth_of for column in columns):
+            raise InputError(
+                f"on mode {axis.name!r}, Unimodal and Monotone cannot share a component with "
+                "Smooth, nor a Closure with one that is; give them other components"
+            )
+        if shaped and own.equalities:
+            parts.append(Part(columns, LinkedShapes(axis, shaped, own).solve))
+        elif shaped:
+            parts.append(Part(columns, shaped[0].solver(axis, nonneg=len(own) > 0)))
         elif not any(column in smooth_of for column in columns):
             pooled.extend(columns)
         elif len(own):

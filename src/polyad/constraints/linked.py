@@ -1,0 +1,206 @@
+"""Shaped columns that equalities bind too: known values, or closure with other columns.
+
+Once it is settled where each column turns, its shape is a set of linear inequalities, and all the
+conditions together make one convex problem. That is solved for the turns that the data suggest and
+for those of the current loadings, which is why the loss never rises.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from polyad.constraints.base import Axis, Rows
+from polyad.constraints.shape import Shape, Unimodal
+from polyad.errors import InputError
+from polyad.linalg import TINY, Array, per_level, times_rows
+
+KNOWN_WEIGHT = 1e7
+MOST_SECONDS = 20.0
+
+
+class LinkedShapes:
+    """The joint update of some columns. ``shapes`` holds those that have one, by their place."""
+
+    def __init__(self, axis: Axis, shapes: Mapping[int, Shape], rows: Rows) -> None:
+        self.order = np.argsort(axis.points, kind="stable")
+        self.levels, self.width = len(self.order), rows.coefficients.shape[1]
+        bounds = np.broadcast_to(rows.bounds, (self.levels, len(rows)))[self.order]
+        self.rows = Rows(rows.coefficients, bounds, rows.equalities)
+        self.shaped = np.array(list(shapes))
+        self.regressions = [s.solver(Axis.plain(self.levels), False) for s in shapes.values()]
+        self.known = np.full((self.width, self.levels), np.nan)
+        self.floor = np.full((self.width, 1), -np.inf)
+        for row in np.flatnonzero(np.count_nonzero(rows.coefficients, axis=1) == 1):
+            column = abs(rows.coefficients[row]).argmax()
+            values = bounds[:, row] / rows.coefficients[row, column]
+            if row < rows.equalities:
+                self.known[column] = np.fmax(self.known[column], values)
+            else:
+                self.floor[column] = 0.0
+        self.allowed = [_passing(shape, self.known[column]) for column, shape in shapes.items()]
+        self.peaked = [isinstance(shape, Unimodal) for shape in shapes.values()]
+        # Every condition as a window on the unknowns, which run level by level.
+        row, level = np.nonzero(~np.isnan(bounds.T))
+        steps = np.arange(self.levels - 1) * self.width + self.shaped[:, None]
+        self.first = np.r_[level * self.width, steps.ravel()]
+        self.windows = np.pad(rows.coefficients[row], ((0, steps.size), (0, 1)))
+        self.windows[len(row) :, [0, -1]] = -1.0, 1.0
+        self.bounds = np.r_[bounds[level, row], np.zeros(steps.size)]
+        self.equalities = int((row < rows.equalities).sum())
+        possible = self._possible_turns() if all(map(len, self.allowed)) else None
+        if possible is None:
+            names = " and ".join(sorted({type(shape).__name__ for shape in shapes.values()}))
+            raise InputError(
+                f"the constraints on mode {axis.name!r} contradict each other: no {names} "
+                "loadings were found that pass through the Fixed values and obey the rest"
+            )
+        self.possible = possible
+
+    def solve(self, gram: Array, target: Array, current: Array) -> Array:
+        """Feasible columns with no more loss than ``current``, if that is feasible too."""
+        gram = per_level(gram)
+        gram = gram if gram.shape[1] == 1 else gram[:, self.order]
+        target, current = target[..., self.order], current[..., self.order]
+        guesses = self.rows.solve(gram, target)[0]
+        gram = np.broadcast_to(gram, (len(gram), self.levels, self.width, self.width))
+        for column, regress in zip(self.shaped, self.regressions):
+            weights = gram[..., column, column] + TINY**0.5
+            heavy = KNOWN_WEIGHT * weights.max(axis=1, keepdims=True)
+            weights = np.where(np.isnan(self.known[column]), weights, heavy)
+            own = guesses[:, column, None]
+            own[:] = regress(weights[..., None, None], weights[:, None] * own, own)
+        result = np.empty(target.shape)
+        for start, own in enumerate(zip(gram, target, current, guesses)):
+            result[start][:, self.order] = self._best(*own)
+        return result
+
+    def _best(self, gram: Array, target: Array, current: Array, guess: Array) -> Array:
+        def loss(columns: Array) -> float:
+            return float(np.vdot(times_rows(gram[None], columns[None]) - 2 * target, columns))
+
+        held = self._turns(current, guess.argmax(axis=1)[self.shaped])
+        suggested = self._turns(guess, held)
+        tried = [suggested] if (suggested == held).all() else [suggested, held]
+        solved = [self._given(turns, gram, target, guess) for turns in tried]
+        found = [columns for columns, feasible in solved if feasible]
+        if self._obeys(current, held):
+            found.append(current)
+        return min(found, key=loss) if found else self._given(self.possible, gram, target, guess)[0]
+
+    def _turns(self, columns: Array, near: Array) -> Array:
+        """For each column the turn that its steps contradict least; of equals, the nearest."""
+        turns = np.empty(len(near), dtype=int)
+        for place, (own, allowed) in enumerate(zip(columns[self.shaped], self.allowed)):
+            steps = np.diff(own)
+            falls = np.r_[0, 0, np.cumsum(np.maximum(-steps, 0))]
+            rises = np.r_[np.cumsum(np.maximum(steps, 0)[::-1])[::-1], 0, 0]
+            wrong = (falls + rises)[allowed]
+            best = allowed[wrong == wrong.min()]
+            turns[place] = best[abs(best - near[place]).argmin()]
+        return turns
+
+    def _signs(self, turns: Array) -> Array:
+        """Whether each step must rise or fall. The one at the turn is free."""
+        return np.sign(turns[:, None] - np.arange(1, self.levels))
+
+    def _obeys(self, columns: Array, turns: Array) -> bool:
+        rows = self.rows
+        short = rows.bounds - (rows.coefficients @ columns).T
+        short[:, : rows.equalities] = abs(short[:, : rows.equalities])
+        exact = np.array_equal(self._without_rounding(columns, turns), columns)
+        return exact and not (short > 1e-13 * abs(columns).max()).any()
+
+    def _given(self, turns: Array, gram: Array, target: Array, guess: Array) -> tuple[Array, bool]:
+        """The best columns with these turns, and whether there are any."""
+        from polyad.kernels.banded import solve_banded
+
+        scale = gram.max() + TINY
+        band = np.zeros((self.levels, self.width, self.width + 1))
+        for column in range(self.width):
+            band[:, column, : self.width - column] = gram[:, column, column:] / scale
+        signs = self._signs(turns).ravel()
+        windows = self.windows.copy()
+        windows[len(windows) - len(signs) :] *= signs[:, None]
+        found, feasible = solve_banded(
+            band.reshape(-1, self.width + 1),
+            target.T.ravel() / scale,
+            self.first,
+            windows,
+            self.bounds,
+            self.equalities,
+            guess.T.ravel(),
+        )
+        return self._without_rounding(found.reshape(-1, self.width).T, turns), feasible
+
+    def _without_rounding(self, columns: Array, turns: Array) -> Array:
+        """The columns with their known values, signs and shapes exact to the last digit."""
+        columns = np.where(columns - self.floor < 1e-14 * abs(columns).max(), self.floor, columns)
+        columns = np.where(np.isnan(self.known), columns, self.known)
+        for column, turn in zip(self.shaped, turns):
+            own, known = columns[column], self.known[column]
+            for side, caps in (own[:turn], known[:turn]), (own[turn:][::-1], known[turn:][::-1]):
+                side[:] = np.fmin(np.maximum.accumulate(side), np.fmin.accumulate(caps[::-1])[::-1])
+        return columns
+
+    def _possible_turns(self) -> Array | None:
+        """Turns with which all conditions can be met, if there are any."""
+        # A level that asks nothing new can repeat the one before it.
+        stated = np.nan_to_num(self.rows.bounds, nan=np.inf)
+        kept = np.flatnonzero(np.r_[True, (stated[1:] != stated[:-1]).any(axis=1)])
+        if len(kept) == 1 or self.width == 1:
+            return np.array([allowed[0] for allowed in self.allowed])
+        rising = self._rising_steps(kept)
+        if rising is None:
+            return None
+        wanted = np.r_[0, kept[2:], self.levels][rising]
+        turns = np.array([own[abs(own - turn).argmin()] for own, turn in zip(self.allowed, wanted)])
+        unit = np.broadcast_to(np.eye(self.width), (self.levels, self.width, self.width))
+        zero = np.zeros((self.width, self.levels))
+        return turns if self._given(turns, unit, zero, zero)[1] else None
+
+    def _rising_steps(self, kept: Array) -> Array | None:
+        """How many steps between the kept levels each column rises: a mixed-integer programme."""
+        from scipy import sparse
+        from scipy.optimize import milp
+
+        rows, width, size, count = self.rows, self.width, len(kept), len(self.shaped)
+        bounds = rows.bounds[kept] / (np.nanmax(abs(rows.bounds)) or 1.0)
+        uncapped = np.isnan(bounds) | (np.arange(len(rows)) >= rows.equalities)
+        steps = (sparse.eye_array(size - 1, size, k=1) - sparse.eye_array(size - 1, size)).tocsr()
+        # The unknowns are the loadings, then for each step whether it may rise; else it may fall.
+        reach, switches = 4.0 * width, (size - 1) * count
+        blocks = [
+            [sparse.kron(sparse.eye_array(size), rows.coefficients), None],
+            [sparse.kron(steps, np.eye(width)[self.shaped]), -reach * sparse.eye_array(switches)],
+            [None, sparse.kron(steps[: size - 2, : size - 1], np.eye(count))],
+        ]
+        may_turn = np.tile(self.peaked, size - 2)
+        lower = [np.nan_to_num(bounds, nan=-np.inf), np.full(switches, -reach), -1.0 * may_turn]
+        upper = [np.where(uncapped, np.inf, bounds), np.zeros(switches + len(may_turn))]
+        first, last = np.array([(own.min(), own.max()) for own in self.allowed]).T
+        unbounded = np.full(size * width, np.inf)
+        found = milp(
+            np.zeros(size * width + switches),
+            integrality=np.r_[np.zeros(size * width), np.ones(switches)],
+            bounds=(
+                np.append(-unbounded, kept[1:, None] < first),
+                np.append(unbounded, kept[1:, None] <= last),
+            ),
+            constraints=(
+                sparse.block_array(blocks),
+                np.concatenate(lower, axis=None),
+                np.concatenate(upper, axis=None),
+            ),
+            options={"time_limit": MOST_SECONDS},
+        )
+        if found.x is None:
+            return None
+        return np.rint(found.x[size * width :]).reshape(-1, count).sum(axis=0).astype(int)
+
+
+def _passing(shape: Shape, known: Array) -> Array:
+    """The turns with which a column of this shape can pass through its known values."""
+    turns = shape.turning_points(len(known))
+    falls = np.flatnonzero(known < np.fmax.accumulate(known))
+    rises = np.flatnonzero(known < np.fmax.accumulate(known[::-1])[::-1])
+    return turns[(turns <= falls.min(initial=len(known))) & (turns > rises.max(initial=-1))]
