@@ -16,12 +16,12 @@ MOST_COMPONENTS = 1000
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Pattern(Described):
-    """A (profile, component) matrix in which numbers are fixed and NaNs are estimated.
+    """An array in which numbers are fixed and NaNs are estimated.
 
     Parameters
     ----------
     H
-        The matrix.
+        The (profile, component) matrix of ``Paralind``, or the core of ``Tucker``.
     nonneg
         Whether the estimates must not be negative.
 
@@ -40,7 +40,7 @@ class Pattern(Described):
         self._set(H=numbers(self.H, "the entries of H"))
         if self.nonneg not in (True, False):
             raise InputError(f"nonneg must be True or False, not {self.nonneg!r}")
-        if self.H.ndim != 2 or not self.H.size:
+        if self.H.ndim < 2 or not self.H.size:
             raise InputError(
                 f"H must be a (profiles × components) matrix, not of shape {self.H.shape}"
             )
@@ -86,6 +86,8 @@ def dependency_pattern(given: Any, mode: object) -> Pattern:
 
 
 def _require_sound(matrix: Array) -> None:
+    if matrix.ndim > 2:
+        raise InputError(f"H must be a (profiles × components) matrix, not of shape {matrix.shape}")
     profiles, components = matrix.shape
     require_sane_rank(components)
     if profiles > components:

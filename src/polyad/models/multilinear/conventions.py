@@ -149,10 +149,10 @@ def _order(loadings: Sequence[Array], blocks: Sequence[Block]) -> Array:
     kinds = [tuple(mark[component] for mark in marks) for component in range(rank)]
     if not patterns and len(set(kinds)) == 1:
         return by_size
-    return np.array(_first_allowed(by_size.tolist(), kinds, patterns))
+    return np.array(first_allowed(by_size.tolist(), kinds, patterns))
 
 
-def _first_allowed(
+def first_allowed(
     wanted: list[int], kinds: Sequence[object], patterns: Sequence[Array]
 ) -> list[int]:
     """A depth-first search over orders, trying components as listed in ``wanted``."""
