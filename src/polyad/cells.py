@@ -1,6 +1,6 @@
 """Check a user's data and weights, and turn them into plain arrays."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
 from math import prod
@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from polyad.chunks import has_cluster, is_lazy
 from polyad.constraints import Axis
+from polyad.devices import HOST, Large, Space, detached, on_device, on_host, space_of
 from polyad.errors import InputError
 from polyad.labels import Labels
 from polyad.linalg import Array, frozen, without
-from polyad.memory import could_hold, require_memory
+from polyad.memory import ALWAYS_AVAILABLE, could_hold, require_memory
 from polyad.operands import Data, Dense, Weighted
 
 # Masks, zero-filled values, weighted values and the filled-in copies for the starts.
@@ -31,6 +33,8 @@ class Cells:
     """As given, with length one along the modes that they do not vary in."""
     squares: float
     """Σ x², or NaN if any cell is missing."""
+    space: Space = HOST
+    """Where the operand does its contractions."""
 
     @staticmethod
     def of(data: Any, weights: Any = None, what: str = "the data") -> "Cells":
@@ -39,26 +43,25 @@ class Cells:
         labels = Labels.of(data)
         if 0 in labels.shape:
             raise InputError(f"{what} have no cells: their shape is {labels.shape}")
-        values = _as_floats(data)
+        if is_lazy(stored(data)) and (8 * data.size > ALWAYS_AVAILABLE or has_cluster()):
+            raise InputError(
+                f"this cannot be done chunk by chunk, and {what} are a Dask array; load them "
+                "first with .compute()"
+            )
+        values = as_floats(data)
         with np.errstate(all="ignore"):
             squares = float(np.vdot(values, values))
         if not np.isfinite(squares) or weights is not None:
             require_memory(8.0 * COPIES_WITH_WEIGHTS * values.size, _task(labels), SMALLER)
-            infinite = np.isinf(values)
-            if infinite.any():
-                raise InputError(
-                    f"{what} hold infinite values: {labels.name_cells(infinite)}; "
-                    "set them to NaN to treat them as missing"
-                )
-        return Cells(
-            labels, values, None if weights is None else _weights(weights, labels, values), squares
-        )
+            refuse_infinite(np.isinf(values), labels, what)
+        given = None if weights is None else checked_weights(weights, labels, values)
+        return Cells(labels, values, given, squares)
 
     def holding(self, values: Array) -> "Cells":
         """The same labels and weights with other values, which may have other gaps."""
         values = np.ascontiguousarray(values)
         with np.errstate(all="ignore"):
-            return Cells(self.labels, values, self.weights, float(np.vdot(values, values)))
+            return replace(self, values=values, squares=float(np.vdot(values, values)))
 
     @cached_property
     def observed(self) -> Array | None:
@@ -77,6 +80,11 @@ class Cells:
         modes = range(len(shape))
         return [np.count_nonzero(observed, axis=tuple(without(modes, mode))) for mode in modes]
 
+    def seen(self, *modes: int) -> Array:
+        """For each combination of levels of these modes, whether any cell counts. There are gaps."""
+        assert self.observed is not None
+        return np.asarray(self.observed.any(axis=tuple(without(range(self.values.ndim), *modes))))
+
     def unlinked(self) -> Array:
         """For each pair of modes, whether the cells form blocks that share no level of either."""
         modes = range(self.values.ndim)
@@ -84,7 +92,7 @@ class Cells:
         if self.observed is None:
             return split
         for first, second in combinations(modes, 2):
-            links = np.asarray(self.observed.any(axis=tuple(without(modes, first, second))))
+            links = self.seen(first, second)
             reached, count = links[links.sum(axis=1).argmax()], 0
             while count < (count := int(reached.sum())):
                 reached = links[links @ reached].any(axis=0)
@@ -101,7 +109,7 @@ class Cells:
     def operand(self) -> Data:
         """The data for the engine, without the slabs that have no observed cell."""
         if self.observed is None and self.weights is None:
-            return Dense(self.values, self.squares)
+            return Dense(self.space.put(self.values), self.squares)
         values, weights = self.values, self.weights
         if self.observed is not None:
             values = np.where(self.observed, values, 0.0)
@@ -110,12 +118,17 @@ class Cells:
                 if not counts.all():
                     values, weights = (a.compress(counts > 0, axis=mode) for a in (values, weights))
         assert weights is not None
+        values = self.space.put(values)
         with np.errstate(over="ignore"):
             return Dense(values) if (weights == 1).all() else Weighted(values, weights)
 
 
 def as_array(data: Any, what: str) -> Any:
-    """A DataArray or a NumPy array of real numbers. Nothing is copied yet."""
+    """A DataArray, or an array of NumPy, Dask or a device, of real numbers. None is copied yet."""
+    if on_device(data := detached(data)):
+        if space_of(data).xp.isdtype(data.dtype, "complex floating"):
+            raise InputError(f"{what} must be an array of real numbers, not of type {data.dtype}")
+        return data
     if isinstance(data, xr.Dataset):
         raise InputError(
             f"{what} must be one array, not a Dataset; pick one of "
@@ -126,12 +139,12 @@ def as_array(data: Any, what: str) -> Any:
             data = xr.concat(data, "sample", join="exact", coords="different", compat="equals")
         except ValueError:
             raise InputError(f"the arrays that make up {what} must have the same labels") from None
-    if not isinstance(data, xr.DataArray | np.ndarray):
+    if not isinstance(data, xr.DataArray | np.ndarray) and not is_lazy(data):
         try:
             data = np.ma.asarray(data) if isinstance(data, list | tuple) else np.asarray(data)
         except ValueError:
             raise InputError(f"{what} must be a regular array; its parts differ in shape") from None
-    if data.dtype.kind not in "biuf":
+    if isinstance(data.dtype, np.dtype) and data.dtype.kind not in "biuf":
         raise InputError(f"{what} must be an array of real numbers, not of type {data.dtype}")
     return data
 
@@ -140,19 +153,40 @@ def _task(labels: Labels) -> str:
     return f"an array of {' × '.join(map(str, labels.shape))}"
 
 
-def _as_floats(data: Any) -> Array:
-    stored = data if isinstance(data, np.ndarray) else None
-    if isinstance(data, xr.DataArray) and data.chunks is None and could_hold(data.nbytes):
-        stored = data.data
-    if type(stored) is np.ndarray and stored.dtype == np.float64 and stored.flags.c_contiguous:
-        return stored
+def stored(data: Any) -> Large:
+    """The array behind any labels. None if it is in a file, and too large to be read at once."""
+    if not isinstance(data, xr.DataArray):
+        return detached(data)
+    return (
+        data.data
+        if data.chunks is not None or could_hold(data.size * getattr(data.dtype, "itemsize", 8))
+        else None
+    )
+
+
+def as_floats(data: Any) -> Array:
+    """The values in NumPy's memory, as C-ordered float64 with NaN where they are masked."""
+    values = stored(data)
+    if type(values) is np.ndarray and values.dtype == np.float64 and values.flags.c_contiguous:
+        return values
     require_memory(8.0 * prod(data.shape), _task(Labels.of(data)), SMALLER)
-    if isinstance(data, np.ma.MaskedArray):
-        return np.ascontiguousarray(np.ma.filled(data.astype(float), np.nan))
-    return np.asarray(data, dtype=float, order="C")
+    values = values.compute() if is_lazy(values) else on_host(data if values is None else values)
+    if isinstance(values, np.ma.MaskedArray):
+        return np.ascontiguousarray(np.ma.filled(values.astype(float), np.nan))
+    return np.asarray(values, dtype=float, order="C")
 
 
-def _weights(given: Any, labels: Labels, values: Array) -> Array:
+def refuse_infinite(infinite: Array, labels: Labels, what: str) -> None:
+    """Raise if any cell is marked."""
+    if infinite.any():
+        raise InputError(
+            f"{what} hold infinite values: {labels.name_cells(infinite)}; "
+            "set them to NaN to treat them as missing"
+        )
+
+
+def checked_weights(given: Any, labels: Labels, values: Large) -> Array:
+    """The weights in NumPy's memory, with as many modes as the data."""
     given = as_array(given, "the weights")
     if isinstance(given, xr.DataArray):
         own = Labels.of(given)
@@ -164,18 +198,20 @@ def _weights(given: Any, labels: Labels, values: Array) -> Array:
                 )
             labels.require_match(own, labels.position(name), "the weights", place)
         lacking = [mode for mode in labels.modes if mode not in own.modes]
-        given = given.expand_dims(lacking).transpose(*labels.modes).values
+        given = given.expand_dims(lacking).transpose(*labels.modes)
     if given.ndim != values.ndim or any(a not in (1, b) for a, b in zip(given.shape, labels.shape)):
         raise InputError(
             f"the weights have shape {given.shape} and the data {labels.shape}; they must be "
             "equal, or 1 along a mode in which the weights do not vary"
         )
-    weights = _as_floats(given).copy()
-    unknown = np.isnan(weights)
+    weights = as_floats(given).copy()
+    stray = unknown = np.isnan(weights)
+    if unknown.any():
+        stray = unknown & ~on_host(space_of(values).xp.isnan(values))
     for fault, cells in (
         ("negative", weights < 0),
         ("infinite", np.isinf(weights)),
-        ("NaN on observed cells", unknown & ~np.isnan(values) if unknown.any() else unknown),
+        ("NaN on observed cells", stray),
     ):
         if cells.any():
             raise InputError(f"weights must not be {fault}; some are: {labels.name_cells(cells)}")
@@ -193,7 +229,7 @@ def aligned(data: Any, labels: Labels, what: str, free: int | None = None) -> xr
     if not isinstance(data, xr.DataArray):
         if data.ndim not in (len(modes), len(held)):
             raise InputError(f"{what} have {data.ndim} modes, but the fit has {len(modes)}")
-        values = _as_floats(data) if isinstance(data, np.ma.MaskedArray) else data
+        values = as_floats(data) if np.ma.isMaskedArray(data) or on_device(data) else data
         data = xr.DataArray(values, dims=modes if data.ndim == len(modes) else held)
     others = [dim for dim in data.dims if dim not in held]
     if len(others) > (free is not None) or not set(held) <= set(data.dims):

@@ -84,8 +84,8 @@ class Labels:
     def name_cells(self, marked: Array) -> str:
         """How many cells are marked, and where the first is."""
         marked = np.broadcast_to(marked, self.shape)
-        cell = [int(level) for level in np.unravel_index(marked.argmax(), marked.shape)]
-        return f"{np.count_nonzero(marked)}, the first at {self.name_cell(cell)}"
+        cell = [int(level) for level in np.unravel_index(int(marked.argmax()), marked.shape)]
+        return f"{int(np.count_nonzero(marked))}, the first at {self.name_cell(cell)}"
 
     def restore(self, values: Array, *axes: int | str, name: str | None = None) -> xr.DataArray:
         """A DataArray. Each axis is the position of a mode, or the name of a new, numbered one."""

@@ -76,11 +76,11 @@ def unit_rows(factor: Array) -> Array:
     return factor / (norms(factor)[..., None] + TINY)
 
 
-def khatri_rao(factors: Sequence[Array]) -> Array:
+def khatri_rao(factors: Sequence[Array], reshape: Any = np.ndarray.reshape) -> Array:
     """Each component's outer product over the factors, flattened in C order."""
     result = factors[0]
     for factor in factors[1:]:
-        result = (result[..., :, None] * factor[..., None, :]).reshape(*factor.shape[:-1], -1)
+        result = reshape(result[..., :, None] * factor[..., None, :], (*factor.shape[:-1], -1))
     return result
 
 

@@ -19,6 +19,8 @@ class Operand(ABC):
     total: float
     """Σ w x²: the loss of a model that is zero everywhere."""
     weighted = False
+    streamed = False
+    """Whether every contraction has to read the data anew, chunk by chunk."""
 
     def __init__(self) -> None:
         self._grams = Remembered()
@@ -38,6 +40,9 @@ class Operand(ABC):
     def gram(self, factors: Sequence[Array], mode: int) -> Array:
         """The matrix of the normal equations for ``mode``."""
         return product([self._grams.of(m, f, _gram) for m, f in enumerate(factors) if m != mode])
+
+    def expect(self, factors: Sequence[Array], modes: Sequence[int]) -> None:  # noqa: B027
+        """A hint that these modes' normal equations come next, so that they can share a pass."""
 
     def level_weights(self) -> list[Array]:
         """One vector a mode, whose outer product approximates the weights."""

@@ -1,13 +1,16 @@
 """A small stand-in for the data: a sequentially truncated higher-order SVD."""
 
 from collections.abc import Sequence
+from math import prod
 
 import numpy as np
 
+from polyad.devices import Large, on_host
 from polyad.linalg import Array, Remembered
 from polyad.operands.base import Operand
 from polyad.operands.dense import Dense
 from polyad.operands.products import cross, multiply
+from polyad.operands.sketch import sketched
 from polyad.operands.weighted import Weighted
 
 SPARE_DIRECTIONS = 3
@@ -87,46 +90,41 @@ def compress(
 ) -> Compressed:
     """Approximate the data with a few more directions in each mode than ``ranks``."""
     if isinstance(operand, Dense):
-        core, bases = _truncate(operand.values, ranks, SPARE_DIRECTIONS, rng)
+        core, bases = _truncate(operand, ranks, SPARE_DIRECTIONS, rng)
         return Compressed(Dense(core), bases, operand.total)
-    filled = Dense(_filled(operand, ranks, rng))
-    return compress(filled, ranks, rng)
+    return compress(_filled(operand, ranks, rng), ranks, rng)
 
 
-def _filled(operand: Weighted, ranks: Sequence[int], rng: np.random.Generator) -> Array:
+def _filled(operand: Weighted, ranks: Sequence[int], rng: np.random.Generator) -> Dense:
     """The data with a rough low-rank guess in cells of little weight. Good only for starts."""
-    weights = operand.weights
-    doubt = 1 - np.minimum(weights / np.median(weights[weights > 0]), 1)
-    trusted = operand.values * (1 - doubt)
-    filled = trusted + doubt * (trusted.mean() / (1 - doubt.mean()))
+    filled, fill = operand.filler()
     # Directions are added round by round, or they would be spent on the holes themselves.
     for stage in [*range(1, FILL_ROUNDS), *[FILL_ROUNDS] * 2]:
-        filled, bases = _truncate(filled, [-(-r * stage // FILL_ROUNDS) for r in ranks], 0, rng)
-        for mode, basis in reversed(list(enumerate(bases))):
-            if basis is not None:
-                filled = multiply(basis.mT, filled, mode)
-        filled *= doubt
-        filled += trusted
+        core, bases = _truncate(filled, [-(-r * stage // FILL_ROUNDS) for r in ranks], 0, rng)
+        del filled
+        filled = fill(core, bases)
     return filled
 
 
 def _truncate(
-    values: Array, ranks: Sequence[int], spare: int, rng: np.random.Generator
+    operand: Dense, ranks: Sequence[int], spare: int, rng: np.random.Generator
 ) -> tuple[Array, Bases]:
+    if operand.streamed:
+        return sketched(operand, ranks, spare, rng)
+    values = operand.values
     bases: list[Array | None] = []
     for mode, rank in enumerate(ranks):
-        size = values.shape[mode]
-        if rank + spare < size:
+        if rank + spare < operand.shape[mode]:
             basis = leading_directions(values, mode, rank, rank + spare, rng)
             values = multiply(basis, values, mode)
             bases.append(basis)
         else:
             bases.append(None)
-    return values, bases
+    return on_host(values), bases
 
 
 def leading_directions(
-    values: Array, mode: int, rank: int, count: int, rng: np.random.Generator
+    values: Large, mode: int, rank: int, count: int, rng: np.random.Generator
 ) -> Array:
     """An orthonormal (direction, level) basis of ``count`` strong directions along a mode."""
     size = values.shape[mode]
@@ -134,7 +132,7 @@ def leading_directions(
         return np.linalg.eigh(cross(values, values, mode))[1].mT[::-1][:count].copy()
     basis = rng.standard_normal((count, size))
     others = values.shape[mode + 1 :]
-    if values.size >= SKETCH_FROM_CELLS and others and max(others) >= 8 * count:
+    if prod(values.shape) >= SKETCH_FROM_CELLS and others and max(others) >= 8 * count:
         # Mixing another mode down at random takes one pass, and every cell still counts.
         mixing = rng.standard_normal((count + SPARE_DIRECTIONS, max(others)))
         sketch = multiply(mixing, values, mode + 1 + others.index(max(others)))
@@ -146,7 +144,7 @@ def leading_directions(
     return _power_steps(values, mode, basis, 2)
 
 
-def _power_steps(values: Array, mode: int, basis: Array, steps: int) -> Array:
+def _power_steps(values: Large, mode: int, basis: Array, steps: int) -> Array:
     for _ in range(steps):
         basis = np.linalg.qr(cross(values, multiply(basis, values, mode), mode))[0].mT
     return np.ascontiguousarray(basis)

@@ -1,16 +1,18 @@
 """A complete array with equal weights."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import cached_property, partial
 from math import prod
 from operator import is_
+from typing import Any
 
 import numpy as np
 
+from polyad.chunks import Axes, Job, summed
+from polyad.devices import HOST, Large, on_host, space_of
 from polyad.linalg import Array, khatri_rao
 from polyad.operands.base import Operand
 from polyad.operands.products import cross, multiply
-
-BLOCK_CELLS = 2**19
 
 
 class Dense(Operand):
@@ -18,53 +20,61 @@ class Dense(Operand):
 
     One product with that matrix removes all the modes of one side, and serves every mode of the
     other. A sweep therefore passes over the data twice, whatever the number of modes.
+
+    The array may be on a device. Whatever else goes in or comes out is NumPy's.
     """
 
-    def __init__(self, values: Array, total: float | None = None) -> None:
+    def __init__(self, values: Large, total: float | None = None) -> None:
         super().__init__()
-        self.values = values
-        self.shape = shape = values.shape
-        self.total = float(np.vdot(values, values)) if total is None else total
+        self.values, self.space = values, space_of(values)
+        self.shape = shape = tuple(values.shape)
+        self.size = prod(shape)
+        if total is not None:
+            self.total = total
         self.split = min(range(1, len(shape)), key=lambda n: prod(shape[:n]) + prod(shape[n:]))
-        self.matrix = values.reshape(prod(shape[: self.split]), -1)
-        self._partials: dict[bool, tuple[Sequence[Array], Array]] = {}
+        self._partials: dict[bool, tuple[Sequence[Array], Large]] = {}
+
+    @cached_property
+    def total(self) -> float:  # type: ignore[override]
+        return self.space.dot(self.values, self.values)
+
+    @cached_property
+    def matrix(self) -> Large:
+        """The view as a matrix."""
+        return self.space.reshape(self.values, (prod(self.shape[: self.split]), -1))
 
     def cost(self, rank: int) -> float:
-        return self.values.size * rank
+        return self.size * rank
+
+    def placed(self, factors: Sequence[Array]) -> Sequence[Large]:
+        """The factors, where the array is."""
+        return factors if self.space is HOST else [self.space.put(own) for own in factors]
 
     def contract(self, factors: Sequence[Array], mode: int) -> Array:
-        leading = mode < self.split
-        if leading:
-            removed, before, after = (
-                factors[self.split :],
-                factors[:mode],
-                factors[mode + 1 : self.split],
-            )
+        split, reshape = self.split, self.space.reshape
+        if leading := mode < split:
+            removed, before, after = factors[split:], factors[:mode], factors[mode + 1 : split]
         else:
-            removed, before, after = (
-                factors[: self.split],
-                factors[self.split : mode],
-                factors[mode + 1 :],
-            )
+            removed, before, after = factors[:split], factors[split:mode], factors[mode + 1 :]
         result = self._partial(removed, leading)
         batch = result.shape[:2]
-        for factor in after[::-1]:
-            result = result.reshape(*batch, -1, factor.shape[2]) @ factor[..., None]
-        for factor in before:
-            result = factor[:, :, None] @ result.reshape(*batch, factor.shape[2], -1)
-        return result.reshape(*batch, -1)
+        for factor in self.placed(after[::-1]):
+            result = reshape(result, (*batch, -1, factor.shape[2])) @ factor[..., None]
+        for factor in self.placed(before):
+            result = factor[..., None, :] @ reshape(result, (*batch, factor.shape[2], -1))
+        return on_host(reshape(result, (*batch, -1)))
 
-    def _partial(self, removed: Sequence[Array], leading: bool) -> Array:
+    def _partial(self, removed: Sequence[Array], leading: bool) -> Large:
         known = self._partials.get(leading)
         if known is not None and all(map(is_, known[0], removed)):
             return known[1]
-        self._partials[leading] = known = removed, self._remove(removed, leading)
+        joined, reshape = self._joined(removed), self.space.reshape
+        rows = reshape(joined, (-1, joined.shape[2])) @ (self.matrix.mT if leading else self.matrix)
+        self._partials[leading] = known = removed, reshape(rows, (*joined.shape[:2], -1))
         return known[1]
 
-    def _remove(self, removed: Sequence[Array], leading: bool) -> Array:
-        joined = khatri_rao(removed)
-        rows = joined.reshape(-1, joined.shape[2]) @ (self.matrix.mT if leading else self.matrix)
-        return rows.reshape(*joined.shape[:2], -1)
+    def _joined(self, factors: Sequence[Array]) -> Large:
+        return khatri_rao(self.placed(factors), self.space.reshape)
 
     @property
     def scaled(self) -> "Dense":
@@ -77,32 +87,44 @@ class Dense(Operand):
         result = self.values
         for mode, matrix in sorted(given, key=lambda own: len(own[1]) / own[1].shape[1]):
             result = multiply(matrix, result, mode)
-        return result
+        return on_host(result)
 
     def cross(self, other: Array, mode: int) -> Array:
         """The (level, direction) products with an array that differs in length only on ``mode``."""
         return cross(self.values, other, mode)
 
-    def misfit(
-        self, partial: Array, matrix: Array, mode: int, weights: Array | None = None
-    ) -> float:
+    def misfit(self, partial: Array, matrix: Array, mode: int, weights: Large = None) -> float:
         """Σ w e² of the model that a (direction, level) matrix expands along ``mode``."""
-        error = multiply(matrix.mT, partial, mode)
+        error = multiply(matrix.mT, self.space.put(partial), mode)
         error -= self.values
-        return float(np.vdot(error, error if weights is None else error * weights))
+        return self.space.dot(error, error if weights is None else error * weights)
 
-    def model_blocks(self, factors: Sequence[Array]) -> Iterator[tuple[slice, Array]]:
-        """Rows of the matrix view with every start's model of them, a few at a time."""
-        down, across = khatri_rao(factors[: self.split]), khatri_rao(factors[self.split :])
-        height = max(1, BLOCK_CELLS // (len(across) * across.shape[2]))
-        for top in range(0, down.shape[2], height):
-            rows = slice(top, top + height)
-            yield rows, down[:, :, rows].mT @ across
+    def model(self, loadings: Sequence[Array]) -> Large:
+        """The array that (component, level) loadings stand for, where this one is."""
+        if not len(loadings[0]):
+            return self.space.xp.zeros_like(self.values)
+        down, across = self._joined(loadings[: self.split]), self._joined(loadings[self.split :])
+        return self.space.reshape(down.mT @ across, self.shape)
 
-    def residual(self, factors: Sequence[Array], weights: Array | None = None) -> Array:
-        loss = np.zeros(len(factors[0]))
-        for rows, model in self.model_blocks(factors):
-            model -= self.matrix[rows]
-            scaled = model if weights is None else model * weights.reshape(self.matrix.shape)[rows]
-            loss += np.vecdot(model.reshape(len(loss), -1), scaled.reshape(len(loss), -1))
+    def residual(self, factors: Sequence[Array], weights: Large = None) -> Array:
+        space, starts = self.space, len(factors[0])
+        down, across = self._joined(factors[: self.split]), self._joined(factors[self.split :])
+        loss, (length, width) = np.zeros(starts), self.matrix.shape
+        height = max(1, space.block_cells // (starts * width))
+        for top in range(0, length, height):
+            rows = slice(top, min(top + height, length))
+            error = scaled = down[..., rows].mT @ across
+            error -= self.matrix[rows, :]
+            if weights is not None:
+                scaled = error * space.reshape(weights, (length, width))[rows, :]
+            flat = (space.reshape(own, (starts, -1)) for own in (error, scaled))
+            loss += on_host(space.xp.vecdot(*flat))
         return loss
+
+    def summed(self, job: Job, axes: Sequence[Axes]) -> list[Array]:
+        """One pass in which each task gets its chunk as an operand. See ``chunks.summed``."""
+        return summed(self.values, lambda where: partial(_on_operand, job(where)), axes)
+
+
+def _on_operand(task: Any, chunk: Large) -> Any:
+    return task(Dense(chunk))

@@ -8,7 +8,6 @@ from polyad.linalg import Array, Remembered, times_rows
 from polyad.operands.base import Operand
 from polyad.operands.compressed import Compressed
 from polyad.operands.dense import Dense
-from polyad.operands.products import multiply
 
 
 class Resampled(Operand):
@@ -60,8 +59,4 @@ class Resampled(Operand):
 def within_spans(data: Dense, factors: Sequence[Array], sample: int) -> Compressed:
     """Every sample, compressed to the spans of the other modes' (component, level) loadings."""
     bases = [None if m == sample else np.linalg.qr(f.T)[0].T.copy() for m, f in enumerate(factors)]
-    core = data.values
-    for mode, basis in enumerate(bases):
-        if basis is not None:
-            core = multiply(basis, core, mode)
-    return Compressed(Dense(core), bases, data.total)
+    return Compressed(Dense(data.reduced(bases)), bases, data.total)

@@ -8,7 +8,7 @@ from polyad.linalg import Array
 from polyad.operands.base import Operand
 from polyad.operands.compressed import SPARE_DIRECTIONS, Compressed, leading_directions
 from polyad.operands.dense import Dense
-from polyad.operands.products import multiply
+from polyad.operands.sketch import powered
 from polyad.operands.weighted import Weighted
 
 LEAST_SHRINKAGE = 3
@@ -25,8 +25,9 @@ class Thinned(Operand):
     def __init__(self, whole: Weighted, mode: int, basis: Array) -> None:
         super().__init__()
         self.whole, self.shape, self.total = whole, whole.shape, whole.total
-        core = Dense(multiply(basis, whole.values, mode) * whole.weights)
         bases = [basis if other == mode else None for other in range(len(whole.shape))]
+        # The weights do not change along that mode, so they can be applied before or after.
+        core = Dense(whole.space.put(whole.scaled.reduced(bases)))
         self._data = Compressed(core, bases, whole.total, [mode])
 
     def contract(self, factors: Sequence[Array], mode: int) -> Array:
@@ -48,18 +49,21 @@ class Thinned(Operand):
         return self.whole.curvature_cost(rank)
 
     def cost(self, rank: int) -> float:
-        return self._data.cost(rank) + self.whole.weights.size * rank**2 / 2
+        return self._data.cost(rank) + self.whole.mask.size * rank**2 / 2
 
 
 def thinned(operand: Weighted, ranks: Sequence[int], rng: np.random.Generator) -> Thinned | None:
     """The stand-in, if the weights allow one that is much smaller than the data."""
     shrinkage = [
         size / (rank + SPARE_DIRECTIONS) * (varied == 1)
-        for size, rank, varied in zip(operand.shape, ranks, operand.weights.shape)
+        for size, rank, varied in zip(operand.shape, ranks, operand.mask.shape)
     ]
     mode = int(np.argmax(shrinkage))
     if shrinkage[mode] < LEAST_SHRINKAGE:
         return None
-    scaled = operand.values * np.sqrt(operand.weights)
-    basis = leading_directions(scaled, mode, ranks[mode], ranks[mode] + SPARE_DIRECTIONS, rng)
+    if operand.streamed:
+        basis = powered(operand.scaled, mode, ranks[mode] + SPARE_DIRECTIONS, rng)
+    else:
+        scaled = operand.values * operand.weights**0.5
+        basis = leading_directions(scaled, mode, ranks[mode], ranks[mode] + SPARE_DIRECTIONS, rng)
     return Thinned(operand, mode, basis)

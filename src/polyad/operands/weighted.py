@@ -1,14 +1,21 @@
 """An array with cell weights. A missing cell has weight zero."""
 
-from collections.abc import Sequence
-from functools import cache, cached_property
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property, partial
 from math import prod
+from typing import Any
 
 import numpy as np
 
+from polyad.chunks import Axes, Job, cut, summed
+from polyad.devices import HOST, Large, Space, on_host, space_of
 from polyad.linalg import Array, Remembered, khatri_rao, times_rows, without
 from polyad.operands.base import Operand
 from polyad.operands.dense import Dense
+from polyad.operands.products import expanded
+
+Filler = Callable[[Array, Sequence[Array | None]], Dense]
+MEDIAN_FROM_CELLS = 10**6
 
 
 @cache
@@ -20,13 +27,15 @@ def _pairs(rank: int) -> tuple[Array, Array, Array]:
     return rows, columns, place
 
 
-def _collapse(weights: Array) -> Array:
+def _collapse(weights: Large, space: Space) -> Large:
     """Cut to length one each mode along which the weights do not change."""
     for mode, size in enumerate(weights.shape):
-        first, last = weights.take([0], mode), weights.take([size - 1], mode)
-        if (first == last).all() and (weights == first).all():
+        first, last = (
+            weights[(*[slice(None)] * mode, slice(n, n + 1), ...)] for n in (0, size - 1)
+        )
+        if space.xp.all(first == last) and space.xp.all(weights == first):
             weights = first
-    return np.ascontiguousarray(weights, dtype=float)
+    return np.ascontiguousarray(weights, dtype=float) if space is HOST else space.floats(weights)
 
 
 class Weighted(Operand):
@@ -38,24 +47,43 @@ class Weighted(Operand):
 
     weighted = True
 
-    def __init__(self, values: Array, weights: Array) -> None:
+    def __init__(self, values: Large, weights: Large) -> None:
         super().__init__()
-        self.values, self.weights, self.shape = values, _collapse(weights), values.shape
         self._plain = Dense(values)
-        binary = weights.dtype == bool
+        self.values, self.shape, self.space = values, self._plain.shape, self._plain.space
+        weights = self.space.put(weights)
+        self.weights = _collapse(weights, self.space)
+        binary = weights.dtype == self.space.xp.bool
         self.scaled = self._plain if binary else Dense(values * self.weights)
         """The data times their weights."""
         self.mask = Dense(self.weights)
         """The weights, with length one along the modes in which they do not change."""
-        self.total = float(np.vdot(values, self.scaled.values))
         self._squares = Remembered()
 
+    @staticmethod
+    def with_gaps(values: Large, weights: Array) -> "Weighted":
+        """The operand of an array with NaN in its gaps."""
+        space = space_of(values)
+        xp, own = space.xp, space.put(weights)
+        observed = (
+            ~xp.isnan(values) if weights.all() else ~xp.isnan(values) & space.put(weights > 0)
+        )
+        if xp.all(observed):
+            return Weighted(values, own)
+        values = xp.where(observed, values, 0.0)
+        return Weighted(values, observed if weights.dtype == bool else xp.where(observed, own, 0.0))
+
     @cached_property
-    def _all_weights(self) -> Array:
-        return np.ascontiguousarray(np.broadcast_to(self.weights, self.shape))
+    def total(self) -> float:  # type: ignore[override]
+        return self.space.dot(self.values, self.scaled.values)
+
+    @cached_property
+    def _all_weights(self) -> Large:
+        whole = self.space.xp.broadcast_to(self.weights, self.shape)
+        return self.space.reshape(whole, (prod(self.shape[: self._plain.split]), -1))
 
     def cost(self, rank: int) -> float:
-        return self.values.size * rank + self.weights.size * rank * (rank + 1) / 2
+        return self.scaled.size * rank + self.mask.size * rank * (rank + 1) / 2
 
     def contract(self, factors: Sequence[Array], mode: int) -> Array:
         return self.scaled.contract(factors, mode)
@@ -78,40 +106,68 @@ class Weighted(Operand):
         """The product of each pair of components, summed where the weights are constant."""
         rows, columns, _ = _pairs(factor.shape[1])
         square = factor[:, rows] * factor[:, columns]
-        return square.sum(axis=2, keepdims=True) if self.weights.shape[mode] == 1 else square
+        return square.sum(axis=2, keepdims=True) if self.mask.shape[mode] == 1 else square
 
     def level_weights(self) -> list[Array]:
         return self._level_weights
 
     @cached_property
     def _level_weights(self) -> list[Array]:
-        modes = range(len(self.shape))
-        share = self.weights.mean() ** (1 - 1 / len(modes))
-        means = [self.weights.mean(axis=tuple(without(modes, mode))) / share for mode in modes]
-        return [np.broadcast_to(mean, size) for mean, size in zip(means, self.shape)]
+        means = self.mean_weights()
+        share = means[0].mean() ** (1 - 1 / len(means))
+        return [np.broadcast_to(mean / share, size) for mean, size in zip(means, self.shape)]
+
+    def mean_weights(self) -> list[Array]:
+        """For each mode, the mean weight on each level of the ``mask``."""
+        modes, mean = range(len(self.shape)), self.space.xp.mean
+        return [on_host(mean(self.weights, axis=tuple(without(modes, mode)))) for mode in modes]
+
+    def summed(self, job: Job, axes: Sequence[Axes]) -> list[Array]:
+        """One pass in which each task gets its chunk as an operand. See ``chunks.summed``."""
+        return summed(
+            self.values, lambda at: partial(_on_operand, job(at), cut(self.weights, at)), axes
+        )
+
+    def filler(self) -> tuple[Dense, Filler]:
+        """The data with their mean in cells of little weight, and a way to put a model there."""
+        space = self.space
+        step = 1 if space is HOST else self.mask.size // MEDIAN_FROM_CELLS | 1
+        usual = usual_weight(on_host(space.reshape(self.weights, (-1,))[::step]))
+        doubt = doubts(self.weights, usual)
+        trusted = self.values * (1 - doubt)
+
+        def filled(core: Array, bases: Sequence[Array | None]) -> Dense:
+            guess = expanded(space.put(core), bases)
+            guess *= doubt
+            guess += trusted
+            return Dense(guess)
+
+        mean = space.xp.mean(trusted) / (1 - space.xp.mean(doubt))
+        return Dense(trusted + doubt * mean), filled
 
     def curvature(self, factors: Sequence[Array], steps: Sequence[Array]) -> list[Array]:
-        if self.weights.size * factors[0].shape[1] * len(factors) < 3 * self.values.size:
+        if self.mask.size * factors[0].shape[1] * len(factors) < 3 * self.scaled.size:
             return self._curvature_from_weights(factors, steps)
-        split = self._plain.split
-        down, down_change = _with_change(factors[:split], steps[:split])
-        across, across_change = _with_change(factors[split:], steps[split:])
-        left = np.concatenate([down_change, down], axis=1).mT
-        right = np.concatenate([across, across_change], axis=1)
-        weights = self._all_weights.reshape(prod(self.shape[:split]), -1)
+        split, space = self._plain.split, self.space
+        placed, moves = self._plain.placed(factors), self._plain.placed(steps)
+        down, down_change = _with_change(placed[:split], moves[:split], space)
+        across, across_change = _with_change(placed[split:], moves[split:], space)
+        left = space.xp.concat([down_change, down], axis=1).mT
+        right = space.xp.concat([across, across_change], axis=1)
         result = [np.empty_like(factor) for factor in factors]
-        change = np.empty(weights.shape)
-        for start in range(len(left)):
-            np.matmul(left[start], right[start], out=change)
-            change *= weights
-            operand = Dense(change.reshape(self.shape), total=0.0)
+        for start in range(len(factors[0])):
+            change = left[start, ...] @ right[start, ...]
+            change *= self._all_weights
+            operand = Dense(space.reshape(change, self.shape))
             own = [factor[start : start + 1] for factor in factors]
             for mode, out in enumerate(result):
                 out[start] = operand.contract(own, mode)[0]
+            # Freed now, this memory serves the next start.
+            del change, operand
         return result
 
     def curvature_cost(self, rank: int) -> float:
-        return 12 * rank * min(self.values.size, self.weights.size * rank * len(self.shape) / 3)
+        return 12 * rank * min(self.scaled.size, self.mask.size * rank * len(self.shape) / 3)
 
     def _curvature_from_weights(
         self, factors: Sequence[Array], steps: Sequence[Array]
@@ -120,7 +176,7 @@ class Weighted(Operand):
         starts, rank, _ = factors[0].shape
 
         def products(first: Array, second: Array, mode: int) -> Array:
-            if self.weights.shape[mode] == 1:
+            if self.mask.shape[mode] == 1:
                 return (first @ second.mT).reshape(starts, -1, 1)
             return (first[:, :, None] * second[:, None]).reshape(starts, rank**2, -1)
 
@@ -138,10 +194,26 @@ class Weighted(Operand):
         return result
 
 
-def _with_change(factors: Sequence[Array], steps: Sequence[Array]) -> tuple[Array, Array]:
+def usual_weight(weights: Array) -> float:
+    """The median of the weights that are not zero."""
+    return float(np.median(weights[weights > 0])) if weights.any() else 1.0
+
+
+def doubts(weights: Large, usual: float) -> Large:
+    """How far each weight falls short of the usual one, as a share."""
+    return 1 - space_of(weights).xp.clip(weights / usual, None, 1.0)
+
+
+def _on_operand(task: Any, weights: Large, chunk: Large) -> Any:
+    return task(Weighted(chunk, weights))
+
+
+def _with_change(
+    factors: Sequence[Large], steps: Sequence[Large], space: Space
+) -> tuple[Large, Large]:
     """The Khatri-Rao product of the factors, and its derivative along the steps."""
-    joined, change = factors[0], steps[0]
+    joined, change, join = factors[0], steps[0], partial(khatri_rao, reshape=space.reshape)
     for factor, step in zip(factors[1:], steps[1:]):
-        change = khatri_rao([change, factor]) + khatri_rao([joined, step])
-        joined = khatri_rao([joined, factor])
+        change = join([change, factor]) + join([joined, step])
+        joined = join([joined, factor])
     return joined, change

@@ -96,6 +96,7 @@ class Multilinear(Problem):
 
     def newton_step(self, state: State, damping: Array) -> tuple[State, Array]:
         factors, dependencies = split_state(state, self.blocks)
+        self.operand.expect(factors, range(self.modes))
         slopes = [self._slope(factors, mode, dependencies.get(mode)) for mode in range(self.modes)]
         system = NewtonSystem(self.operand, self.blocks, factors, dependencies, damping)
         steps = system.solve(slopes)

@@ -10,6 +10,7 @@ from polyad.constraints import Block
 from polyad.engine import Algorithm, Monitor, Search, StandIn, State, StopReason, search
 from polyad.linalg import Array
 from polyad.models.algorithms import Published
+from polyad.models.multilinear.frugal import Frugal
 from polyad.models.multilinear.health import spanned_rank
 from polyad.models.multilinear.newton import MOST_DIRECT_UNKNOWNS
 from polyad.models.multilinear.problem import Multilinear
@@ -62,6 +63,8 @@ def _search(
     monitor: Monitor | None,
 ) -> Search:
     problem, rng = Multilinear(operand, blocks), np.random.default_rng(options.seed)
+    if isinstance(operand, Dense) and operand.streamed:
+        problem = Frugal(operand, blocks, algorithm, options.tol)
     if not isinstance(init, str):
         return search(
             problem, algorithm, given_start(problem, init, rng), options.rule, monitor=monitor

@@ -5,12 +5,14 @@ term for each mode. Where the noise is uneven, each mode's σ² I becomes the su
 that its levels meet along the component.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from math import prod
+from functools import partial
 
 import numpy as np
 
+from polyad.chunks import Where, levels
+from polyad.devices import on_host
 from polyad.linalg import (
     RIDGE,
     TINY,
@@ -19,13 +21,11 @@ from polyad.linalg import (
     per_level,
     product,
     solve_rows,
-    sum_of_components,
     unit_rows,
     without,
 )
 from polyad.models.multilinear.health import DEGENERATE_COSINE, triple_cosines
 from polyad.operands import Dense, Weighted
-from polyad.operands.dense import BLOCK_CELLS
 
 MOST_UNEVEN = 50.0
 """A gain of this many times the bound for even noise is real, and needs no look at residuals."""
@@ -85,6 +85,8 @@ class _Removal:
         self.operand, self.factors, self.modes = operand, factors, modes
         batch, ones = [factor[None] for factor in factors], identity(len(factors[0]))
         stretch, floor = 1 + RIDGE * ones, TINY * ones
+        if operand.weighted:
+            operand.expect(batch, modes)
         self._inverses = [
             np.linalg.inv(per_level(operand.gram(batch, mode))[0] * stretch + floor)
             for mode in modes
@@ -164,36 +166,38 @@ class Noise:
         The quantities are the squared residuals, the signal's strength and, if any, the weights.
         """
         squares = [unit_rows(factor)[None] ** 2 for factor in factors]
-        sums = [np.zeros((2 + self.operand.weighted, *factor.shape)) for factor in factors]
-        moments = np.zeros(4)
-        for rows, error, strength, weights in self._blocks(signal):
-            mark = strength / (strength + 1)
-            moments += strength.sum(), mark.sum(), np.vdot(mark, strength), np.vdot(mark, error)
-            parts = [error, strength]
-            if weights is not None:
-                parts = [error * weights, strength * weights, weights]
-            own = [squares[0][..., rows], *squares[1:]]
-            for kind, part in enumerate(parts):
-                dense = Dense(part, total=0.0)
-                for mode, total in enumerate(sums):
-                    total[kind, :, slice(None) if mode else rows] += dense.contract(own, mode)[0]
+        scale = self.cells / self.operand.total
+
+        def job(where: Where) -> partial[list[Array]]:
+            own = (levels(matrices, where) for matrices in (self.loadings, signal, squares))
+            return partial(_noise_sums, *own, scale)
+
+        axes = [(None, None, mode) for mode in range(len(factors))]
+        moments, *sums = self.operand.summed(job, [(None,), *axes])
         return sums, moments
 
-    def _blocks(
-        self, signal: Sequence[Array]
-    ) -> Iterator[tuple[slice, Array, Array, Array | None]]:
-        """A few slabs at a time: w e², w signal² over the data's mean w x², and w."""
-        operand, shape = self.operand, self.operand.shape
-        height = max(1, BLOCK_CELLS // prod(shape[1:]))
-        for top in range(0, shape[0], height):
-            rows, weights = slice(top, top + height), None
-            error = (operand.values[rows] - _slabs(self.loadings, rows)) ** 2
-            strength = _slabs(signal, rows) ** 2 * (self.cells / operand.total)
-            if isinstance(operand, Weighted):
-                weights = np.ascontiguousarray(np.broadcast_to(operand.weights, shape)[rows])
-                error, strength = error * weights, strength * weights
-            yield rows, error, strength, weights
 
-
-def _slabs(factors: Sequence[Array], rows: slice) -> Array:
-    return sum_of_components([factors[0][:, rows], *factors[1:]])
+def _noise_sums(
+    loadings: Sequence[Array],
+    signal: Sequence[Array],
+    squares: Sequence[Array],
+    scale: float,
+    part: Dense | Weighted,
+) -> list[Array]:
+    """One chunk's moments and sums of w e², of w signal² times ``scale``, and of w."""
+    space, dense = part.space, Dense(part.values)
+    error = (part.values - dense.model(loadings)) ** 2
+    strength = dense.model(signal) ** 2 * scale
+    parts = [error, strength]
+    if isinstance(part, Weighted):
+        weights = space.xp.broadcast_to(part.weights, part.shape)
+        error, strength = error * weights, strength * weights
+        parts = [error * weights, strength * weights, weights]
+    mark, total = strength / (strength + 1), space.xp.sum
+    moments = [
+        *(on_host(total(a)) for a in (strength, mark)),
+        *(space.dot(mark, a) for a in (strength, error)),
+    ]
+    operands = [Dense(own) for own in parts]
+    sums = [[own.contract(squares, mode)[0] for own in operands] for mode in range(len(squares))]
+    return [np.array(own) for own in (moments, *sums)]
