@@ -43,7 +43,7 @@ class Cells:
         labels = Labels.of(data)
         if 0 in labels.shape:
             raise InputError(f"{what} have no cells: their shape is {labels.shape}")
-        if is_lazy(stored(data)) and (8 * data.size > ALWAYS_AVAILABLE or has_cluster()):
+        if is_chunked(data) and (8 * data.size > ALWAYS_AVAILABLE or has_cluster()):
             raise InputError(
                 f"this cannot be done chunk by chunk, and {what} are a Dask array; load them "
                 "first with .compute()"
@@ -81,7 +81,7 @@ class Cells:
         return [np.count_nonzero(observed, axis=tuple(without(modes, mode))) for mode in modes]
 
     def seen(self, *modes: int) -> Array:
-        """For each combination of levels of these modes, whether any cell counts. There are gaps."""
+        """For data with gaps: which combinations of levels of these modes have any cell."""
         assert self.observed is not None
         return np.asarray(self.observed.any(axis=tuple(without(range(self.values.ndim), *modes))))
 
@@ -157,11 +157,13 @@ def stored(data: Any) -> Large:
     """The array behind any labels. None if it is in a file, and too large to be read at once."""
     if not isinstance(data, xr.DataArray):
         return detached(data)
-    return (
-        data.data
-        if data.chunks is not None or could_hold(data.size * getattr(data.dtype, "itemsize", 8))
-        else None
-    )
+    size = data.size * getattr(data.dtype, "itemsize", 8)
+    return data.data if is_chunked(data) or could_hold(size) else None
+
+
+def is_chunked(data: Any) -> bool:
+    """Whether the data are a Dask array, with labels or without."""
+    return data.chunks is not None if isinstance(data, xr.DataArray) else is_lazy(data)
 
 
 def as_floats(data: Any) -> Array:

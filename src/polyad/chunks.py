@@ -37,6 +37,11 @@ def is_lazy(array: Any) -> bool:
     return module is not None and isinstance(array, module.Array)
 
 
+def chunk_shape(array: Large) -> tuple[int, ...]:
+    """The most levels of each mode that are in memory together."""
+    return tuple(array.chunksize if is_lazy(array) else array.shape)
+
+
 def has_cluster() -> bool:
     """Whether a client of ``dask.distributed`` is active."""
     import dask

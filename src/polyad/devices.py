@@ -31,8 +31,8 @@ class Space:
         if self.xp is np:
             return on_host(array)
         if not on_device(array):
-            # PyTorch takes neither read-only memory nor negative strides.
-            array = np.require(array, requirements="CW" if array.nbytes < 2**24 else "C")
+            # PyTorch takes no other byte order, and no negative stride even on a single level.
+            array = np.asarray(array, array.dtype.newbyteorder("=")).ravel().reshape(array.shape)
         return self.xp.asarray(array, device=self.device)
 
     def floats(self, array: Large) -> Large:

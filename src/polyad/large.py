@@ -9,7 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from polyad.cells import Cells, as_array, as_floats, checked_weights, refuse_infinite, stored
+from polyad.cells import (
+    Cells,
+    as_array,
+    as_floats,
+    checked_weights,
+    is_chunked,
+    refuse_infinite,
+    stored,
+)
 from polyad.chunks import Where, bounded, cut, is_lazy, mapped, summed
 from polyad.devices import HOST, Large, Space, on_host, space_of
 from polyad.labels import Labels
@@ -25,16 +33,15 @@ def cells_in_place(
 ) -> Cells:
     """Checked cells for ``space``. A Dask array stays one, and its chunks go there in turn."""
     data = as_array(data, what)
-    values = stored(data)
-    if (space is HOST and not is_lazy(values)) or 0 in data.shape:
+    if (space is HOST and not is_chunked(data)) or 0 in data.shape:
         return Cells.of(data, weights, what)
-    labels = Labels.of(data)
+    labels, values = Labels.of(data), stored(data)
     if is_lazy(values):
         values = mapped(bounded(values), lambda _: as_floats)
     else:
-        values = space.floats(
-            as_floats(data) if np.ma.isMaskedArray(values) or values is None else values
-        )
+        plain = values is not None and not np.ma.isMaskedArray(values)
+        values = space.floats(values if plain else as_floats(data))
+        # This copies an array that is not in C order, once instead of at every contraction.
         values = space.reshape(space.reshape(values, (-1,)), labels.shape)
     given = None if weights is None else checked_weights(weights, labels, values)
     cells = LargeCells(labels, values, given, _squares(values), space)
@@ -45,7 +52,7 @@ def cells_in_place(
 
 @dataclass(frozen=True, eq=False)
 class LargeCells(Cells):
-    """``values`` and ``observed`` are Dask's or the device's. What is asked of them is remembered."""
+    """``values`` and ``observed`` are Dask's or the device's, so each answer is remembered."""
 
     def holding(self, values: Large) -> Cells:
         return replace(self, values=values, squares=_squares(values))

@@ -4,15 +4,17 @@ import warnings
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Generic
+from typing import Any, ClassVar, Generic
 
-from polyad.cells import Cells
+from polyad.cells import Cells, is_chunked, stored
 from polyad.constraints import CONSTRAINTS, Constraint
 from polyad.description import Described, FrozenMap, build
+from polyad.devices import HOST, space_named
 from polyad.engine import Monitor, StopReason
 from polyad.engine.progress import progress_monitor
 from polyad.errors import ConvergenceWarning, InputError, Interrupted
 from polyad.labels import Labels, Mode
+from polyad.large import cells_in_place
 from polyad.models.fit import Record
 from polyad.models.options import Options
 from polyad.models.plan import F, Plan
@@ -26,6 +28,9 @@ class Model(Described, Generic[F]):
     constraints: Any = field(default=None, kw_only=True)
     preprocess: Any = field(default=(), kw_only=True)
     sample_mode: Mode = field(default=0, kw_only=True)
+
+    contracts_only: ClassVar[bool] = False
+    """Whether it sees the data only through an operand, so that it can stream or use a GPU."""
 
     def __post_init__(self) -> None:
         self._set(preprocess=listed_steps(self.preprocess))
@@ -54,13 +59,15 @@ class Model(Described, Generic[F]):
         max_iter: int = Options.max_iter,
         init: Any = None,
         progress: bool | Monitor | None = None,
+        device: Any = None,
     ) -> F:
         """Fit the model by least squares.
 
         Parameters
         ----------
         data
-            A DataArray or a NumPy array. NaN and masked cells are missing.
+            A DataArray or a NumPy array. NaN and masked cells are missing. A Dask array is read a
+            chunk at a time, and a CuPy or PyTorch array stays on its GPU.
         weights
             The w of the loss Σ w e². A DataArray over some or all of the modes, or an array with
             as many modes as the data, each of the data's length or of length one.
@@ -76,6 +83,9 @@ class Model(Described, Generic[F]):
             None shows progress on standard error once a fit takes two seconds, True at once and
             False never. A function is called with the step, the starts still running and the
             share explained.
+        device
+            ``"cuda"``, or one such as ``"cuda:1"``, contracts the data on a GPU, and ``"cpu"``
+            does not. By default that happens where the data are.
 
         Raises
         ------
@@ -90,7 +100,7 @@ class Model(Described, Generic[F]):
             If the fit stopped at ``max_iter`` or is degenerate.
         """
         options = Options(starts, seed, tol, max_iter)
-        cells = self.cells(data, weights)
+        cells = self.placed_cells(data, weights, device)
         with progress_monitor(progress) as monitor:
             fit = self._fit(cells, options, init, monitor)
         if fit.stop_reason == StopReason.INTERRUPTED:
@@ -102,6 +112,30 @@ class Model(Described, Generic[F]):
     def cells(self, data: Any, weights: Any = None) -> Cells:
         """The data and weights, checked. Some models take more than one regular array."""
         return Cells.of(data, weights)
+
+    def needs_memory(self) -> str:
+        """The part of the model that cannot work by contractions alone, if there is one."""
+        return "" if self.contracts_only else type(self).__name__
+
+    def placed_cells(self, data: Any, weights: Any = None, device: Any = None) -> Cells:
+        """The same, left in their chunks or on a device wherever the model allows it."""
+        obstacle = self.needs_memory()
+        if is_chunked(data):
+            whole = [type(step).__name__ for step in self.preprocess if not step.streams]
+            if obstacle or whole:
+                raise InputError(
+                    f"{obstacle or whole[0]} cannot stream: it needs the whole array in memory, "
+                    "and the data are a Dask array. Load them first with .compute()"
+                )
+            return cells_in_place(data, weights, space=space_named(device))
+        space = space_named(device, stored(data))
+        if space is not HOST and obstacle and device is not None:
+            raise InputError(f"{obstacle} does not run on a GPU; leave device= out")
+        if space is HOST or obstacle:
+            return self.cells(data, weights)
+        if self.preprocess or isinstance(data, list | tuple):
+            return replace(self.cells(data, weights), space=space)
+        return cells_in_place(data, weights, space=space)
 
     def _fit(self, cells: Cells, options: Options, init: Any, monitor: Monitor | None) -> F:
         sample = cells.labels.position(self.sample_mode)

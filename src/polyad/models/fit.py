@@ -13,6 +13,7 @@ import pandas as pd
 import xarray as xr
 
 from polyad.cells import Cells, aligned
+from polyad.chunks import chunk_shape, is_lazy
 from polyad.description import FrozenMap
 from polyad.engine import Search, StopReason
 from polyad.errors import InputError
@@ -60,8 +61,11 @@ def cell_arrays(cells: Cells, sample: int) -> dict[str, Stored]:
     if cells.weights is not None:
         varying = tuple(mode for mode, size in enumerate(cells.weights.shape) if size > 1)
         arrays["weights"] = varying, cells.weights.squeeze()
-    if cells.observed is not None and not np.all(covered := cells.observed.any(axis=sample)):
-        arrays["covered"] = tuple(without(range(cells.values.ndim), sample)), np.array(covered)
+    others = tuple(without(range(cells.values.ndim), sample))
+    if cells.observed is not None and not (covered := cells.seen(*others)).all():
+        arrays["covered"] = others, covered
+    if is_lazy(cells.values):
+        arrays["chunk_lengths"] = ("mode",), np.array(chunk_shape(cells.values))
     if cells.observed is not None and (unlinked := cells.unlinked()).any():
         arrays["unlinked"] = ("mode", "other_mode"), unlinked
     return arrays

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from polyad.cells import Cells
+from polyad.chunks import chunk_shape
 from polyad.constraints import Block
 from polyad.description import FrozenMap, build
 from polyad.engine import ALGORITHMS, Auto
 from polyad.errors import InputError, whole_number
 from polyad.labels import Mode
 from polyad.memory import require_memory
-from polyad.models.algorithms import PUBLISHED, Published
+from polyad.models.algorithms import PUBLISHED, Dtld, Published
 from polyad.models.base import Model
 from polyad.models.dependencies import Pattern, dependency_pattern, require_sane_rank
 from polyad.models.initial import given_loadings
@@ -29,11 +30,16 @@ from polyad.models.paralind_plan import MultilinearPlan, parameters
 class _Multilinear(Model[ParalindFit]):
     """A sum of outer products of one loading vector from each mode."""
 
+    contracts_only = True
+
     algorithm: Any = field(default=Auto(), kw_only=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._set(algorithm=build(self.algorithm, ALGORITHMS | PUBLISHED, "algorithm"))
+
+    def needs_memory(self) -> str:
+        return "algorithm 'dtld'" if isinstance(self.algorithm, Dtld) else super().needs_memory()
 
     @abstractmethod
     def _structure(self) -> tuple[int, Mapping[Mode, Pattern]]:
@@ -69,7 +75,7 @@ class _Multilinear(Model[ParalindFit]):
         weighted = cells.weights is not None or cells.observed is not None
         compressed = not isinstance(self.algorithm, Published)
         require_memory(
-            working_bytes(labels.shape, rank, options.starts, weighted, compressed),
+            working_bytes(chunk_shape(cells.values), rank, options.starts, weighted, compressed),
             f"a fit of {rank} components from {options.starts} starts",
             "lower the rank or the number of starts",
         )

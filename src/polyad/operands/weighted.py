@@ -30,9 +30,8 @@ def _pairs(rank: int) -> tuple[Array, Array, Array]:
 def _collapse(weights: Large, space: Space) -> Large:
     """Cut to length one each mode along which the weights do not change."""
     for mode, size in enumerate(weights.shape):
-        first, last = (
-            weights[(*[slice(None)] * mode, slice(n, n + 1), ...)] for n in (0, size - 1)
-        )
+        before = [slice(None)] * mode
+        first, last = weights[*before, :1, ...], weights[*before, size - 1 :, ...]
         if space.xp.all(first == last) and space.xp.all(weights == first):
             weights = first
     return np.ascontiguousarray(weights, dtype=float) if space is HOST else space.floats(weights)
@@ -65,9 +64,9 @@ class Weighted(Operand):
         """The operand of an array with NaN in its gaps."""
         space = space_of(values)
         xp, own = space.xp, space.put(weights)
-        observed = (
-            ~xp.isnan(values) if weights.all() else ~xp.isnan(values) & space.put(weights > 0)
-        )
+        observed = ~xp.isnan(values)
+        if not weights.all():
+            observed &= space.put(weights > 0)
         if xp.all(observed):
             return Weighted(values, own)
         values = xp.where(observed, values, 0.0)

@@ -21,6 +21,7 @@ class Difference(Step):
     """
 
     name = "difference"
+    streams = False
 
     along: Any = -1
 

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from polyad.cells import Cells
 from polyad.description import Described
@@ -18,6 +18,9 @@ Learnt = Mapping[str, Stored]
 @dataclass(frozen=True, eq=False, repr=False)
 class Step(Described):
     """A reversible change of the data before the fit. It keeps their shape."""
+
+    streams: ClassVar[bool] = True
+    """Whether a chunk can be changed, and changed back, without the others."""
 
     @abstractmethod
     def learn(self, cells: Cells, sample: int, reused: Learnt | None) -> Learnt:

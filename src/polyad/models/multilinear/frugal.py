@@ -62,6 +62,10 @@ class Frugal(Multilinear):
         return evaluate(operand, factors, gram, target, state[self.modes :])
 
     def _span(self, factors: State, mode: int) -> Array | None:
-        parts = [factors[mode], self.operand.contract(factors, mode), *self._before[mode : mode + 1]]
+        parts = [
+            factors[mode],
+            self.operand.contract(factors, mode),
+            *self._before[mode : mode + 1],
+        ]
         rows = np.concatenate(parts, axis=1)[0]
         return np.linalg.qr(rows.T)[0].T.copy() if len(rows) < rows.shape[1] else None

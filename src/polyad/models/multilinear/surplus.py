@@ -12,7 +12,6 @@ from functools import partial
 import numpy as np
 
 from polyad.chunks import Where, levels
-from polyad.devices import on_host
 from polyad.linalg import (
     RIDGE,
     TINY,
@@ -169,8 +168,8 @@ class Noise:
         scale = self.cells / self.operand.total
 
         def job(where: Where) -> partial[list[Array]]:
-            own = (levels(matrices, where) for matrices in (self.loadings, signal, squares))
-            return partial(_noise_sums, *own, scale)
+            whole, rest = levels(self.loadings, where), levels(signal, where)
+            return partial(_noise_sums, whole, rest, levels(squares, where), scale)
 
         axes = [(None, None, mode) for mode in range(len(factors))]
         moments, *sums = self.operand.summed(job, [(None,), *axes])
@@ -194,10 +193,8 @@ def _noise_sums(
         error, strength = error * weights, strength * weights
         parts = [error * weights, strength * weights, weights]
     mark, total = strength / (strength + 1), space.xp.sum
-    moments = [
-        *(on_host(total(a)) for a in (strength, mark)),
-        *(space.dot(mark, a) for a in (strength, error)),
-    ]
+    moments = [float(total(strength)), float(total(mark))]
+    moments += [space.dot(mark, strength), space.dot(mark, error)]
     operands = [Dense(own) for own in parts]
     sums = [[own.contract(squares, mode)[0] for own in operands] for mode in range(len(squares))]
     return [np.array(own) for own in (moments, *sums)]
