@@ -128,11 +128,14 @@ def leading_directions(
 ) -> Array:
     """An orthonormal (direction, level) basis of ``count`` strong directions along a mode."""
     size = values.shape[mode]
-    if size <= max(LONGEST_EXACT_MODE, 4 * count):
+    others = values.shape[mode + 1 :]
+    sketches = prod(values.shape) >= SKETCH_FROM_CELLS and max(others, default=0) >= 8 * count
+    # The cross-product takes size / 2 multiplications a cell, and two power steps take 4 count.
+    cheap = not sketches and size <= 8 * count and prod(values.shape) >= 4 * size**2
+    if cheap or size <= max(LONGEST_EXACT_MODE, 4 * count):
         return np.linalg.eigh(cross(values, values, mode))[1].mT[::-1][:count].copy()
     basis = rng.standard_normal((count, size))
-    others = values.shape[mode + 1 :]
-    if prod(values.shape) >= SKETCH_FROM_CELLS and others and max(others) >= 8 * count:
+    if sketches:
         # Mixing another mode down at random takes one pass, and every cell still counts.
         mixing = rng.standard_normal((count + SPARE_DIRECTIONS, max(others)))
         sketch = multiply(mixing, values, mode + 1 + others.index(max(others)))
