@@ -63,10 +63,11 @@ def test_unwritten_cells_are_missing_in_a_lazy_array(data, tmp_path):
 
 
 def test_a_pickled_zarr_array_is_refused(data, tmp_path):
+    data["sample"] = data["sample"].astype(object)
     data.to_zarr(tmp_path / "a.zarr", zarr_format=2)
-    header = tmp_path / "a.zarr/nm/.zarray"
+    header = tmp_path / "a.zarr/sample/.zarray"
     header.write_text(json.dumps(json.loads(header.read_text()) | {"compressor": {"id": "pickle"}}))
-    with pytest.raises(polyad.InputError, match="'nm' is pickled"):
+    with pytest.raises(polyad.InputError, match="'sample' is pickled"):
         polyad.read(tmp_path / "a.zarr")
 
 
