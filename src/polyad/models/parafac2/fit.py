@@ -1,0 +1,181 @@
+"""The result of fitting PARAFAC2."""
+
+import warnings
+from dataclasses import dataclass
+from math import comb
+
+import numpy as np
+import xarray as xr
+
+from polyad.cells import Cells
+from polyad.engine import StopReason
+from polyad.errors import ConvergenceWarning
+from polyad.labels import listed
+from polyad.linalg import Array, without
+from polyad.models.fit import Projection
+from polyad.models.multilinear.health import triple_cosines
+from polyad.models.parafac2.coupled import disagreement
+from polyad.models.parafac2.project import project
+from polyad.models.parafac2.signs import leans
+from polyad.models.parafac2.slabs import cross_products, modelled
+from polyad.models.parafac2.solve import AGREED
+from polyad.models.ragged import RaggedFit
+
+USUALLY_ENOUGH = 4
+PEAK_LEAN = 0.9
+
+
+@dataclass(frozen=True, eq=False)
+class Parafac2Projection(Projection):
+    """New samples with their own ``profiles``, which are (sample, varying, component).
+
+    ``cross_product_gap`` says for each how far their cross-product is from the fit's.
+    """
+
+    cross_product_gap: xr.DataArray
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Parafac2Fit(RaggedFit):
+    """``loadings[varying]`` is (sample, varying, component), with NaN where a sample has no row."""
+
+    @property
+    def rank(self) -> int:
+        """The number of components."""
+        return len(self.arrays["redundant"][1])
+
+    @property
+    def cross_product(self) -> xr.DataArray:
+        """The cross-product that the samples' profiles have in common."""
+        mean = cross_products(self._profiles()[None])[0].mean(axis=0)
+        return self.labels.restore(mean, "component", "other_component", name="cross_product")
+
+    @property
+    def cross_product_gap(self) -> float:
+        """The most by which any sample's cross-product differs from that, relative to its diagonal.
+
+        Without a constraint on the varying mode it is mere rounding.
+        """
+        return float(disagreement(self._profiles()[None]).max())
+
+    @property
+    def degenerate(self) -> list[tuple[int, int]]:
+        """The pairs of components that grow without bound and cancel each other."""
+        return [(a, b) for a, b in np.argwhere(self.arrays["degenerate"][1]).tolist()]
+
+    @property
+    def redundant(self) -> list[int]:
+        """The components that can be dropped without raising the loss."""
+        return np.flatnonzero(self.arrays["redundant"][1]).tolist()
+
+    def results(self) -> dict[tuple[str, str], xr.DataArray]:
+        return {**super().results(), ("cross_product", ""): self.cross_product}
+
+    def _values(self) -> list[Array]:
+        return [self.arrays[f"loadings_{mode}"][1] for mode in range(len(self.modes))]
+
+    def _profiles(self) -> Array:
+        """Those of the samples with data, as (component, sample, level) with zeros for padding."""
+        own = self._values()[self.model.roles(self.labels)[1]]
+        return np.moveaxis(np.nan_to_num(own[~np.isnan(own).all(axis=(1, 2))]), 2, 0)
+
+    def _model_of(self, scores: Array, profiles: Array) -> Array:
+        sample, varying = self.model.roles(self.labels)
+        shared, values = without(range(len(self.modes)), sample, varying), self._values()
+        factors = [scores.T, *(values[mode].T for mode in shared)]
+        return modelled(np.moveaxis(profiles, 2, 0), factors, varying, [sample, *shared])
+
+    def _modelled(self) -> Array:
+        return self._model_of(*(self._values()[mode] for mode in self.model.roles(self.labels)))
+
+    def _project(self, cells: Cells) -> Parafac2Projection:
+        sample, varying = roles = self.model.roles(self.labels)
+        cross, constraints = self.cross_product.values, self.model.constraints_by_mode(self.labels)
+        variance = self.loss / self.arrays["observed_0"][1].sum()
+        scores, profiles = project(cells, self._values(), roles, constraints, cross, variance)
+        squares = (cells.values - self._model_of(scores, profiles)) ** 2
+        squares *= 1.0 if cells.weights is None else cells.weights
+        loss = np.nansum(squares, axis=tuple(without(range(squares.ndim), sample)))
+        gap = disagreement(np.moveaxis(np.nan_to_num(profiles), 2, 0)[None], cross[None])[0]
+        gap[np.isnan(scores).any(axis=1)] = np.nan
+        if (wide := gap > max(AGREED, 2 * self.cross_product_gap)).any():
+            warnings.warn(
+                f"No profiles were found for {self.sample_mode} "
+                f"{cells.labels.name_levels(sample, np.flatnonzero(wide))} that obey the "
+                "constraints and have the fit's cross-product; see cross_product_gap.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+        return Parafac2Projection(
+            cells.labels.restore(scores, sample, "component", name="scores"),
+            cells.labels.restore(profiles, sample, varying, "component", name="profiles"),
+            cells.labels.restore(loss, sample, name="loss"),
+            lambda: self._model_of(scores, profiles),
+            cells.labels.restore(gap, sample, name="cross_product_gap"),
+        )
+
+    def _title(self) -> str:
+        return f"PARAFAC2 with {self.rank} component{'s' * (self.rank != 1)}"
+
+    def _own_facts(self) -> dict[str, str]:
+        bound = self.model.constraints_by_mode(self.labels)[self.model.roles(self.labels)[1]]
+        agreement = f"agree to {self.cross_product_gap:.1e}" if bound else "are equal"
+        return {"Varying": f"{self.varying_mode}; the samples' cross-products {agreement}"}
+
+    def _facts(self) -> dict[str, str]:
+        return {**super()._facts(), "Uniqueness": self._counting()}
+
+    def _counting(self) -> str:
+        """What the number of samples says about uniqueness."""
+        samples, enough = self._profiles().shape[1], comb(self.rank + 3, 4)
+        if self.rank == 1:
+            verdict = "one component is unique"
+        elif samples >= enough:
+            verdict = f"{samples} samples are enough in general ({enough} suffice)"
+        elif samples >= USUALLY_ENOUGH:
+            verdict = f"{samples} samples are usually enough ({enough} would be a proof)"
+        else:
+            verdict = f"doubtful with fewer than {USUALLY_ENOUGH} samples"
+        return f"{verdict}; uniqueness() does not test PARAFAC2"
+
+    def warnings(self) -> list[str]:
+        found = super().warnings()
+        if self.stop_reason == StopReason.DEGENERATE or self.degenerate:
+            flat = [np.nan_to_num(own).reshape(-1, self.rank).T for own in self._values()]
+            cosines = triple_cosines(flat)
+            pairs = [f"{a} and {b} (triple cosine {cosines[a, b]:.3f})" for a, b in self.degenerate]
+            who = f"Components {'; '.join(pairs)}" if pairs else "Several components"
+            found.append(
+                f"{who} are degenerate: they grow and cancel each other, so they mean nothing. Try "
+                "fewer components, a 'nonneg' constraint, or other centring and scaling."
+            )
+        if self.cross_product_gap > AGREED:
+            found.append(
+                f"The cross-products agree only to {self.cross_product_gap:.1e}, so this is not a "
+                f"PARAFAC2 model. Raise max_iter, or loosen the constraints on {self.varying_mode}."
+            )
+        return found
+
+    def notes(self) -> list[str]:
+        notes = super().notes()
+        if redundant := self.redundant:
+            notes.append(
+                f"Redundant: component {listed(redundant)}. A rank of "
+                f"{self.rank - len(redundant)} would fit just as well."
+            )
+        if self.rank > 1 and self._profiles().shape[1] < USUALLY_ENOUGH:
+            notes.append(
+                "With so few samples, other loadings fit just as well, unless constraints or a "
+                "further mode pin them down. Compare the fits from several seeds."
+            )
+        profiles = self._profiles()
+        scores = self.scores.values[np.isfinite(self.scores.values).all(axis=1)].T
+        peaks = (leans(profiles) > PEAK_LEAN).mean(axis=1) > 0.5
+        upside_down = (leans(profiles) < -PEAK_LEAN) & (abs(scores) > 0)
+        if len(odd := np.flatnonzero(peaks & upside_down.any(axis=1))):
+            notes.append(
+                f"The profile of component {listed(odd.tolist())} is upside down in some samples, "
+                "a sign that the overlap between profiles differs by sample. Try "
+                "constraints='nonneg', or Shifted or Warped."
+            )
+        return notes

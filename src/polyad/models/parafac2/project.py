@@ -1,0 +1,121 @@
+"""The scores and profiles of new samples, with the shared loadings and the cross-product held."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from polyad.cells import Cells
+from polyad.constraints import Block, Constraint
+from polyad.engine import Auto, Rule
+from polyad.errors import InputError
+from polyad.labels import spread
+from polyad.linalg import TINY, Array, component_sizes, norms, solve_rows
+from polyad.models.parafac2.coupled import OWN, Coupled, root
+from polyad.models.parafac2.direct import Direct, Kept
+from polyad.models.parafac2.layout import Layout
+from polyad.models.parafac2.relay import Relay
+from polyad.models.parafac2.signs import leans, sample_signs
+from polyad.models.parafac2.slabs import Slabs, mixed
+from polyad.models.parafac2.solve import continue_coupled
+from polyad.models.parafac2.varying import Varying
+
+RULE = Rule(tol=1e-12, max_iter=2000)
+CLEAR_GAIN = 25.0
+"""A score takes the less usual sign only for a gain of so many noise variances."""
+
+
+def project(
+    cells: Cells,
+    loadings: Sequence[Array],
+    roles: tuple[int, int],
+    constraints: Sequence[Sequence[Constraint]],
+    cross: Array,
+    variance: float,
+) -> tuple[Array, Array]:
+    """(sample, component) scores and (sample, level, component) profiles, NaN without data.
+
+    ``loadings`` are the fit's, with the components last, and ``variance`` is that of its noise.
+    """
+    (sample, varying), rank = roles, len(cross)
+    cells = _covered(cells, loadings, roles)
+    layout = Layout.of(cells, sample, varying, rank)
+    slabs, axis = Slabs(cells.operand(), layout), cells.axis(sample)
+    own = Block(axis, rank, [c for c in constraints[sample] if c.by_level])
+    blocks = [own, *(Kept(cells.axis(mode), rank) for mode in layout.others[1:])]
+    shared = [loadings[mode][cells.counts[mode] > 0].T[None].copy() for mode in layout.others[1:]]
+    profiles = Varying(cells, layout, rank, constraints[varying])
+    fitted = np.isfinite(loadings[sample]).all(axis=1)
+    known = np.moveaxis(np.nan_to_num(loadings[varying][fitted]), 2, 0), loadings[sample][fitted].T
+    scores, found = np.zeros((rank, len(layout.present))), np.zeros((rank, *layout.present.shape))
+    if slabs.total > 0:
+        problem, mixing = Direct(slabs, blocks), root(cross)[None]
+        relay = Relay(1, RULE.max_iter, None)
+        relay.run(problem, Auto(), _start(problem, mixing, shared, leans(known[1])), RULE)
+        if not own.signed.any():
+            relay.try_signs(problem, RULE, CLEAR_GAIN * variance)
+        frames, _, scores, *_ = relay.point.state
+        if not own.constraints:
+            sizes = component_sizes([mixing, *shared])[0]
+            signs = _signs(
+                known, mixed(mixing, frames)[0], scores[0], sizes, cells.axis(varying).used
+            )
+            frames, scores = frames * signs[:, None], scores * signs
+        found, interrupted = mixed(mixing, frames), relay.interrupted
+        if profiles.constraints and not interrupted:
+            coupled = Coupled(slabs, blocks, profiles)
+            ended = continue_coupled(coupled, (frames, mixing, scores, *shared), RULE)
+            found, scores, interrupted = (
+                ended.state[0],
+                ended.state[OWN],
+                ended.stop_reason == "interrupted",
+            )
+        if interrupted:
+            raise KeyboardInterrupt
+        found, scores = found[0], scores[0]
+    result = np.full((len(axis.used), cells.labels.shape[varying], rank), np.nan)
+    result[axis.used] = profiles.finished(found)
+    return own.finished(scores).T, result
+
+
+def _covered(cells: Cells, loadings: Sequence[Array], roles: tuple[int, int]) -> Cells:
+    """The cells without the levels for which the fit has no loadings."""
+    weights = cells.weights
+    for mode, own in enumerate(loadings):
+        if mode not in roles and (unknown := np.isnan(own).any(axis=1)).any():
+            kept = spread(((mode,), np.where(unknown, 0.0, 1.0)), len(loadings))
+            weights = kept if weights is None else weights * kept
+    cells = replace(cells, weights=weights)
+    if not cells.counts[0].any():
+        raise InputError("too few observed cells: the new samples have none that the fit covers")
+    return cells
+
+
+def _start(
+    problem: Direct, mixing: Array, shared: Sequence[Array], usual: Array
+) -> tuple[Array, ...]:
+    """Scores of the usual signs, as large as each sample's free profiles are long."""
+    slabs = problem.slabs
+    targets, grams = slabs.targets(shared), slabs.grams(shared)
+    present = slabs.layout.present
+    mean = (
+        grams[:, :, 0]
+        if grams.shape[2] == 1
+        else grams.sum(axis=2) / present.sum(axis=1)[:, None, None]
+    )
+    free = solve_rows(mean[0], targets[0].swapaxes(0, 1)).swapaxes(0, 1)[None]
+    scores = (
+        norms(free) / (norms(mixing)[..., None] + TINY) * np.where(usual < 0, -1.0, 1.0)[:, None]
+    )
+    frames = problem.nearest_frames(mixed(mixing.mT, free * scores[..., None]))
+    return frames, mixing, scores, *shared
+
+
+def _signs(
+    known: tuple[Array, Array], profiles: Array, scores: Array, sizes: Array, used: Array
+) -> Array:
+    """The signs that make new samples resemble the fitted ones."""
+    rank, count, length = known[0].shape
+    both = np.zeros((rank, count + profiles.shape[1], max(length, len(used))))
+    both[:, :count, :length], both[:, count:, np.flatnonzero(used)] = known[0], profiles
+    return sample_signs(both, np.hstack([known[1], scores]), sizes, count)[count:]
