@@ -63,6 +63,10 @@ class Cells:
         with np.errstate(all="ignore"):
             return replace(self, values=values, squares=float(np.vdot(values, values)))
 
+    def has_infinite(self) -> bool:
+        """Whether any cell is infinite."""
+        return not np.isfinite(self.squares) and bool(np.isinf(self.values).any())
+
     @cached_property
     def observed(self) -> Array | None:
         """Which cells count, or None if they all do."""

@@ -6,6 +6,7 @@ parts of small matrices that the chunk needs, since it may travel to a worker.
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from itertools import accumulate, pairwise, product
 from math import prod
@@ -26,7 +27,7 @@ Pieces = dict[tuple[int, tuple[int, ...]], Array]
 """Partial sums, by the number of their result and the position of their first cell."""
 
 LARGEST_CHUNK = 2**24
-CELLS_AT_ONCE = 2**26
+CELLS_AT_ONCE = 2**25
 """What the threads of one process may hold together."""
 FAN_IN = 4
 
@@ -148,10 +149,25 @@ def computed(source: Large, *results: Any) -> tuple[Any, ...]:
         return results
     import dask
 
-    most = dask.config.get("num_workers", None) or cores()
-    threads = max(1, min(most, CELLS_AT_ONCE // prod(source.chunksize), source.npartitions))
+    threads = _threads(source)
     with blas_threads(max(1, cores() // threads)):
         return dask.compute(*results, num_workers=threads)
+
+
+def sparing(source: Large) -> AbstractContextManager[Any]:
+    """A block in which whatever Dask computes by itself holds as few chunks as ``computed``."""
+    if not is_lazy(source):
+        return nullcontext()
+    import dask
+
+    return dask.config.set(num_workers=_threads(source))
+
+
+def _threads(source: Large) -> int:
+    import dask
+
+    most = dask.config.get("num_workers", None) or cores()
+    return max(1, min(most, CELLS_AT_ONCE // prod(source.chunksize), source.npartitions))
 
 
 def bounded(array: Large) -> Large:

@@ -45,7 +45,7 @@ def cells_in_place(
         values = space.reshape(space.reshape(values, (-1,)), labels.shape)
     given = None if weights is None else checked_weights(weights, labels, values)
     cells = LargeCells(labels, values, given, _squares(values), space)
-    if not np.isfinite(cells.squares) and cells.survey[0]:
+    if cells.has_infinite():
         refuse_infinite(on_host(space_of(values).xp.isinf(values)), labels, what)
     return cells
 
@@ -57,6 +57,9 @@ class LargeCells(Cells):
     def holding(self, values: Large) -> Cells:
         return replace(self, values=values, squares=_squares(values))
 
+    def has_infinite(self) -> bool:
+        return not np.isfinite(self.squares) and bool(self._survey[0])
+
     def _summed(self, task: Callable[..., Any], axes: Sequence[Sequence[int]]) -> list[Array]:
         def job(where: Where) -> Callable[..., Any]:
             return partial(task, None if self.weights is None else cut(self.weights, where))
@@ -64,7 +67,7 @@ class LargeCells(Cells):
         return summed(self.values, job, axes)
 
     @cached_property
-    def survey(self) -> list[Array]:
+    def _survey(self) -> list[Array]:
         """How many cells are infinite, and then each mode's counts."""
         return self._summed(_survey, [(), *((mode,) for mode in range(self.values.ndim))])
 
@@ -76,7 +79,7 @@ class LargeCells(Cells):
 
     @cached_property
     def counts(self) -> list[Array]:
-        return super().counts if self.observed is None else self.survey[1:]
+        return super().counts if self.observed is None else self._survey[1:]
 
     @cached_property
     def _seen(self) -> dict[tuple[int, ...], Array]:

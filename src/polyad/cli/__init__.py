@@ -88,13 +88,27 @@ def fit(
         int | None, typer.Option(help="The most steps of a start.  [default: 5000]")
     ] = None,
     init: Annotated[Path | None, typer.Option(help="Go on from this saved fit.")] = None,
+    device: Annotated[str | None, typer.Option(help="Fit on this GPU, such as cuda.")] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(help="Stream on the Dask cluster at this address.")
+    ] = None,
+    stream: Annotated[
+        bool | None,
+        typer.Option(
+            "--stream/--no-stream",
+            help="Read the data a chunk at a time.  [default: if they are large]",
+        ),
+    ] = None,
 ) -> None:
     """Fit a model, and write the fit, CSV tables and a plot."""
-    from polyad.cli import commands, inputs
+    from polyad.cli import commands, inputs, placing
 
     options = {"starts": starts, "seed": seed, "tol": tol, "max_iter": max_iter}
     job = inputs.job(model, rank, constraint or [], variable, weights, options)
-    commands.fit(data, job, output, init)
+    if scheduler is not None and stream is False:
+        raise InputError("--scheduler streams the data, so it cannot go with --no-stream")
+    with placing.connected(scheduler):
+        commands.fit(data, job, output, init, device, True if scheduler else stream)
 
 
 @app.command(epilog="Example: polyad rank study.nc --ranks 1-6 --constraint nonneg")

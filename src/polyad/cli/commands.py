@@ -90,19 +90,21 @@ def _describe(array: xr.DataArray) -> None:
             print(f"  {mode}: {first} to {last} {array[mode].attrs.get('units', '')}".rstrip())
 
 
-def fit(path: Path, job: ModelFile, output: Path, init: Path | None) -> None:
+def fit(path: Path, job: ModelFile, output: Path, init: Path | None, device: str | None, stream: bool | None) -> None:
     """Fit, and write the results."""
     require_folder(output)
     for name in ("fit.nc", "interrupted.nc"):
         require_replaceable(output / name)
-    data, weights = selected(path, job)
+    if stream is None and job.model.cannot_stream():
+        stream = False
+    data, weights = selected(path, job, stream)
     start = None if init is None else load_fit(init)
     try:
         with warnings.catch_warnings(
             action="ignore", category=ConvergenceWarning
         ):  # It is printed.
             fitted = spread_constraints(job.model, Labels.of(data)).fit(
-                data, weights=weights, init=start, **job.options
+                data, weights=weights, init=start, device=device, **job.options
             )
     except Interrupted as stop:
         stop.fit.save(output / "interrupted.nc")

@@ -9,6 +9,7 @@ from typing import Any
 import xarray as xr
 
 import polyad
+from polyad.cli.placing import worth_streaming
 from polyad.errors import InputError
 from polyad.io.arrays import contents, read
 from polyad.io.entry import Entry
@@ -56,10 +57,10 @@ def spread_constraints(model: Any, labels: Labels) -> Any:
     return replace(model, constraints=merged if named else everywhere)
 
 
-def selected(path: Path, job: ModelFile) -> tuple[xr.DataArray, xr.DataArray | None]:
-    """The cells that a job picks, and their weights."""
+def selected(path: Path, job: ModelFile, stream: bool | None = False) -> tuple[xr.DataArray, xr.DataArray | None]:
+    """The cells that a job picks, and their weights. ``stream`` is as for ``read_suitable``."""
     whole = read_suitable(
-        path, job.variable, lambda name, entry: len(entry.sizes) >= 3 and name != job.weights
+        path, job.variable, lambda name, entry: len(entry.sizes) >= 3 and name != job.weights, stream=stream
     )
     if job.weights is None:
         return job.select(whole), None
@@ -80,16 +81,22 @@ def weights_for(data: xr.DataArray, path: Path, variable: str) -> xr.DataArray:
 
 
 def read_suitable(
-    path: Path, variable: str | None, suits: Callable[[str, Entry], bool], usual: str | None = None
+    path: Path, variable: str | None, suits: Callable[[str, Entry], bool], usual: str | None = None, stream: bool | None = False
 ) -> xr.DataArray:
-    """The named array; without a name, the one that the fit used, or the only one that suits."""
+    """The named array; without a name, the one that the fit used, or the only one that suits.
+
+    With ``stream`` it stays on disk, and with None it does if that is worth it.
+    """
     if variable is None:
         with contents(path) as entries:
             suitable = [name for name, entry in entries.items() if suits(name, entry)]
         variable = usual if usual in suitable else suitable[0] if len(suitable) == 1 else None
         if variable is not None and len(entries) > 1:
             print(f"Using variable {variable!r} of {path}.", file=sys.stderr)
-    return read(path, variable)
+    if stream is None:
+        with contents(path) as entries:
+            stream = variable in entries and worth_streaming(path, entries[variable])
+    return read(path, variable, lazy=stream)
 
 
 def on_fitted_levels(array: xr.DataArray, fitted: Fit, modes: Sequence[str]) -> xr.DataArray:

@@ -1,15 +1,20 @@
 """How far a free core would depart from the diagonal one that PARAFAC assumes."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from polyad.cells import Cells
+from polyad.chunks import Where, cut, levels, summed
 from polyad.diagnostics.comparison import Group, factors_of, groups_of, span
 from polyad.diagnostics.refitting import fitted_cells
 from polyad.linalg import Array, component_sizes, unit_rows
 from polyad.models import Fit, ParalindFit
+from polyad.models.in_parts import errors
+from polyad.operands import Dense
+from polyad.operands.products import expanded
 
 
 def core_consistency(fit: Fit, data: Any) -> float:
@@ -44,7 +49,7 @@ def consistency(fit: ParalindFit, cells: Cells) -> float:
     bases = [span(unit) for unit in units]
     maps = [np.linalg.pinv(basis @ unit.T) for basis, unit in zip(bases, units)]
     maps[-1] = maps[-1] / sizes[alive, None]
-    departure = multiply(_fitted_core(cells.values - fit._modelled(), cells, bases), maps)
+    departure = Dense(_fitted_core(errors(fit, cells.values), cells, bases)).reduced(maps)
     return float(100 * (alive.sum() - np.vdot(departure, departure)) / fit.rank)
 
 
@@ -67,24 +72,31 @@ def _settle_rotation(factors: list[Array], group: Group) -> None:
 
 def _fitted_core(residuals: Array, cells: Cells, bases: Sequence[Array]) -> Array:
     """The weighted least-squares core of the residuals, on orthonormal bases."""
+    axes, largest = [[None] * len(bases)], 1.0 if cells.weights is None else cells.weights.max()
+
+    def job(where: Where) -> partial[list[Array]]:
+        own = None if cells.weights is None else cut(cells.weights, where) / largest
+        return partial(_target, own, levels(bases, where))
+
+    target = summed(residuals, job, axes)[0]
     if cells.observed is None and cells.weights is None:
-        return multiply(residuals, bases)
+        return target
     from scipy.sparse.linalg import LinearOperator, cg
 
-    weights = ~np.isnan(residuals) * (1.0 if cells.weights is None else cells.weights)
-    weights /= weights.max()
-    target = multiply(np.nan_to_num(residuals) * weights, bases)
-    back = [basis.T for basis in bases]
+    weights = ~np.isnan(cells.values) * (1.0 if cells.weights is None else cells.weights / largest)
 
-    def normal(core: Array) -> Array:
-        return multiply(multiply(core.reshape(target.shape), back) * weights, bases).ravel()
+    def normal(flat: Array) -> Array:
+        core = flat.reshape(target.shape)
+        return summed(weights, lambda at: partial(_normal, core, levels(bases, at)), axes)[0].ravel()
 
     operator = LinearOperator((target.size, target.size), normal, dtype=float)
     return cg(operator, target.ravel(), rtol=1e-8)[0].reshape(target.shape)
 
 
-def multiply(array: Array, matrices: Sequence[Array]) -> Array:
-    """Apply one matrix along each mode."""
-    for matrix in matrices:
-        array = np.tensordot(array, matrix, (0, 1))
-    return array
+def _target(weights: Array | None, bases: Sequence[Array], residuals: Array) -> list[Array]:
+    known = np.nan_to_num(residuals)
+    return [Dense(known if weights is None else known * weights).reduced(bases)]
+
+
+def _normal(core: Array, bases: Sequence[Array], weights: Array) -> list[Array]:
+    return [Dense(expanded(core, bases) * weights).reduced(bases)]

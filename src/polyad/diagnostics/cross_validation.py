@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from polyad.cells import Cells
+from polyad.cells import Cells, is_chunked
+from polyad.diagnostics.lazy_folds import LazyFolds, fold_sums
 from polyad.diagnostics.refitting import (
     fit_quietly,
     require_model,
@@ -19,7 +20,7 @@ from polyad.diagnostics.refitting import (
 from polyad.diagnostics.tabled import Tabled
 from polyad.errors import InputError, whole_number
 from polyad.linalg import Array
-from polyad.models import Model
+from polyad.models import Fit, Model
 from polyad.models.options import Options
 
 FOLDS = 5
@@ -69,6 +70,7 @@ def cross_validate(
     """Leave out each fold of cells in turn, fit the rest, and predict the fold.
 
     The folds depend only on the seed and on which cells are observed, so models compare fairly.
+    A Dask array has other folds than the same cells in memory, whatever its chunks.
     ``weights``, ``starts`` and ``seed`` are as for ``Model.fit``. ``workers`` is the number of
     threads, and does not change the result.
 
@@ -81,9 +83,12 @@ def cross_validate(
     True
     """
     require_model(model, "cross_validate")
-    options, cells = replace(SEARCH, starts=starts, seed=seed), model.cells(data, weights)
+    options, lazy = replace(SEARCH, starts=starts, seed=seed), is_chunked(data)
+    cells = model.placed_cells(data, weights) if lazy else model.cells(data, weights)
     folds, threads = whole_number(folds, "folds", 2), worker_count(workers, cells)
     require_samples(cells, cells.labels.position(model.sample_mode), 2, "cross-validation")
+    if lazy:
+        return _predict_lazily(model, cells, folds, options)
     dealt = deal_cells(cells, folds, options.seed)
     return predict_folds(model, cells, dealt, range(folds), options, threads)[0]
 
@@ -113,20 +118,33 @@ def predict_folds(
 
     def predict(fold: int) -> tuple[dict[str, Any], Array]:
         held = dealt == fold
-        try:
-            # A start from the fit of all cells would remember the noise in those held out.
-            fit = fit_quietly(model, reweighted(cells, ~held), options)
-        except InputError as error:
-            raise InputError(f"the fit with a fold left out was refused: {error}") from None
+        fit = _fit_rest(model, reweighted(cells, ~held), options)
         values = fit.working_cells(cells).values[held]
-        squares = weights[held] * (values - fit._modelled()[held]) ** 2
-        # A level whose cells all fell in this fold has no loadings.
-        known = ~np.isnan(squares)
-        press, total = squares[known].sum(), (weights[held] * values**2)[known].sum()
-        row = {"cells": known.sum(), "press": press, "total": total}
-        shares = {"predicted": 1 - press / total if total else np.nan, "fitted": fit.explained}
-        return {**row, **shares, "stop_reason": fit.stop_reason}, squares
+        sums, squares = fold_sums(values, fit._modelled()[held], weights[held])
+        return _row(fit, *sums), squares
 
     rows, squares = zip(*run_all(predict, folds, workers))
     table = pd.DataFrame(rows, pd.Index(folds, name="fold"))
     return CrossValidation(table), np.concatenate(squares)
+
+
+def _predict_lazily(model: Model[Any], cells: Cells, count: int, options: Options) -> CrossValidation:
+    folds, rows = LazyFolds(cells.labels.shape, count, options.seed), []
+    for fold in range(count):
+        fit = _fit_rest(model, folds.without(fold, cells), options)
+        rows.append(_row(fit, *folds.sums(fold, cells, fit)))
+    return CrossValidation(pd.DataFrame(rows).rename_axis("fold"))
+
+
+def _fit_rest(model: Model[Any], rest: Cells, options: Options) -> Fit:
+    try:
+        # A start from the fit of all cells would remember the noise in those held out.
+        return fit_quietly(model, rest, options)
+    except InputError as error:
+        raise InputError(f"the fit with a fold left out was refused: {error}") from None
+
+
+def _row(fit: Fit, cells: int, press: float, total: float) -> dict[str, Any]:
+    row = {"cells": cells, "press": press, "total": total}
+    shares = {"predicted": 1 - press / total if total else np.nan, "fitted": fit.explained}
+    return {**row, **shares, "stop_reason": fit.stop_reason}

@@ -8,11 +8,12 @@ import pandas as pd
 from scipy.special import betaincinv, stdtrit
 
 from polyad.diagnostics.comparison import shared_loadings, span
-from polyad.diagnostics.refitting import fitted_cells, level_squares, require_samples
+from polyad.diagnostics.refitting import fitted_cells, squares_by_level, require_samples
 from polyad.diagnostics.tabled import Tabled
 from polyad.labels import Mode, listed, show
 from polyad.linalg import TINY, Array
 from polyad.models import Fit
+from polyad.models.in_parts import errors
 
 FALSE_ALARMS = 0.01
 """The chance that a limit flags any sample of a normal set."""
@@ -70,7 +71,7 @@ def outliers(fit: Fit, data: Any, *, mode: Mode | None = None) -> Outliers:
     chance = 1 - FALSE_ALARMS / len(present)
     leverage_limit = float(betaincinv(width / 2, (len(present) - width) / 2, chance))
     freedom = np.maximum(cells.counts[along][present] - width, 1)
-    squares = level_squares(cells.values - fit._modelled(), cells.weights, along)
+    squares = squares_by_level(errors(fit, cells.values), cells.weights, [along])[0]
     residual[present] = squares[present] / freedom
     floor = RESOLUTION * fit.record.total / freedom.sum() + TINY
     residual_limit = _residual_limit(np.maximum(residual[present], floor), freedom, chance)

@@ -1,20 +1,23 @@
 """What the diagnostics that fit share: checks, quiet fits, subsets of the data and threads."""
 
-import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
 from polyad.cells import COPIES_WITH_WEIGHTS, SMALLER, Cells
+from polyad.chunks import Where, cut, summed
 from polyad.engine import Monitor, StopReason
 from polyad.errors import InputError, whole_number
+from polyad.large import cells_in_place
 from polyad.linalg import Array, without
 from polyad.memory import could_hold, require_memory
 from polyad.models import Fit, Model
 from polyad.models.options import Options
+from polyad.threads import cores
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -35,7 +38,8 @@ def fitted_cells(fit: Any, data: Any, what: str) -> Cells:
     """The data of a fit under its weights, as its components were fitted to them."""
     if not isinstance(fit, Fit):
         raise InputError(f"{what} takes a fit, as model.fit(data) gives, not {type(fit).__name__}")
-    return fit.working_cells(Cells.of(fit._aligned(data, "the data"), fit.weights))
+    checked = Cells.of if fit.model.cannot_stream() else cells_in_place
+    return fit.working_cells(checked(fit._aligned(data, "the data"), fit.weights))
 
 
 def changes_data(model: Model[Any]) -> bool:
@@ -93,14 +97,26 @@ def level_squares(values: Array, weights: Array | None, mode: int) -> Array:
     return squares
 
 
+def squares_by_level(values: Array, weights: Array | None, modes: Sequence[int]) -> list[Array]:
+    """The same for several modes, from one pass over an array that may be Dask's."""
+
+    def job(where: Where) -> partial[list[Array]]:
+        return partial(_chunk_squares, None if weights is None else cut(weights, where), modes)
+
+    return summed(values, job, [(mode,) for mode in modes])
+
+
+def _chunk_squares(weights: Array | None, modes: Sequence[int], chunk: Array) -> list[Array]:
+    return [level_squares(chunk, weights, mode) for mode in modes]
+
+
 def worker_count(workers: int | None, cells: Cells) -> int:
     """The threads to use. By default every core, if the array is large enough to gain."""
     if workers is not None:
         return whole_number(workers, "workers")
     if cells.values.size < THREADS_FROM_CELLS:
         return 1
-    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    count = count or 1
+    count = cores()
     while count > 1 and not could_hold(4.0 * count * COPIES_WITH_WEIGHTS * cells.values.nbytes):
         count //= 2
     return count

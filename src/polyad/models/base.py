@@ -117,18 +117,21 @@ class Model(Described, Generic[F]):
         """The part of the model that cannot work by contractions alone, if there is one."""
         return "" if self.contracts_only else type(self).__name__
 
+    def cannot_stream(self) -> str:
+        """The part of the model that cannot work chunk by chunk, if there is one."""
+        whole = [type(step).__name__ for step in self.preprocess if not step.streams]
+        return self.needs_memory() or next(iter(whole), "")
+
     def placed_cells(self, data: Any, weights: Any = None, device: Any = None) -> Cells:
         """The same, left in their chunks or on a device wherever the model allows it."""
-        obstacle = self.needs_memory()
         if is_chunked(data):
-            whole = [type(step).__name__ for step in self.preprocess if not step.streams]
-            if obstacle or whole:
+            if obstacle := self.cannot_stream():
                 raise InputError(
-                    f"{obstacle or whole[0]} cannot stream: it needs the whole array in memory, "
+                    f"{obstacle} cannot stream: it needs the whole array in memory, "
                     "and the data are a Dask array. Load them first with .compute()"
                 )
             return cells_in_place(data, weights, space=space_named(device))
-        space = space_named(device, stored(data))
+        obstacle, space = self.needs_memory(), space_named(device, stored(data))
         if space is not HOST and obstacle and device is not None:
             raise InputError(f"{obstacle} does not run on a GPU; leave device= out")
         if space is HOST or obstacle:

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from polyad.cells import SMALLER, Cells
+from polyad.chunks import chunk_shape, sparing
 from polyad.description import build
 from polyad.errors import InputError
 from polyad.labels import Labels, Stored
@@ -43,13 +45,14 @@ def learn_steps(
     """
     learnt: dict[str, Stored] = {}
     if steps:
-        require_memory(COPIES * cells.values.nbytes, "preprocessing", SMALLER)
+        require_memory(8.0 * COPIES * prod(chunk_shape(cells.values)), "preprocessing", SMALLER)
     for place, step in enumerate(steps):
         reused = None
         if fitted is not None:
             reused = {name: own for name, own in _of(place, fitted).items() if sample not in own[0]}
             _require_same_levels(step, reused, cells.labels)
-        own = step.learn(cells, sample, reused)
+        with sparing(cells.values):
+            own = step.learn(cells, sample, reused)
         cells = _applied(step, cells, own)
         learnt |= {f"step_{place}_{name}": stored for name, stored in own.items()}
     return cells, learnt
@@ -80,8 +83,9 @@ def _of(place: int, fitted: Learnt) -> Learnt:
 def _applied(step: Step, cells: Cells, learnt: Learnt) -> Cells:
     with np.errstate(over="ignore"):
         changed = cells.holding(step.apply(cells.values, learnt))
-    if not np.isfinite(changed.squares) and (infinite := np.isinf(changed.values)).any():
-        raise InputError(f"{step!r} makes cells infinite: {cells.labels.name_cells(infinite)}")
+    if changed.has_infinite():
+        infinite = cells.labels.name_cells(np.isinf(changed.values))
+        raise InputError(f"{step!r} makes cells infinite: {infinite}")
     if cells.weights is None or cells.weights.all():
         return changed
     return replace(changed, weights=cells.weights * ~step.hides(cells.weights == 0, learnt))

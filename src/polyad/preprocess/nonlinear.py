@@ -1,7 +1,7 @@
 """Logarithms, powers and log-ratios."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -139,7 +139,7 @@ class LogRatio(Step):
         )
         logs, modes = _log(cells.values), cells.values.ndim
         # Weights say how well a cell is known, not how much of the whole it is.
-        seen = Cells(cells.labels, logs, None, cells.squares)
+        seen = replace(cells, values=logs, weights=None)
         if cells.observed is not None:
             seen = seen.holding(np.where(cells.observed, logs, np.nan))
         usual = _usual_ratios(seen, parts) if reused is None else reused["usual"]
@@ -184,7 +184,7 @@ def _refuse(cells: Cells, faulty: Array, cause: str, advice: str) -> None:
     if cells.observed is not None:
         faulty = faulty & cells.observed
     if faulty.any():
-        raise InputError(f"{cause}: {cells.labels.name_cells(np.asarray(faulty))}; {advice}")
+        raise InputError(f"{cause}: {cells.labels.name_cells(faulty)}; {advice}")
 
 
 def _named(wanted: tuple[Any, ...], labels: Labels, mode: int, lenient: bool) -> Array:
