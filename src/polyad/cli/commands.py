@@ -90,7 +90,14 @@ def _describe(array: xr.DataArray) -> None:
             print(f"  {mode}: {first} to {last} {array[mode].attrs.get('units', '')}".rstrip())
 
 
-def fit(path: Path, job: ModelFile, output: Path, init: Path | None, device: str | None, stream: bool | None) -> None:
+def fit(
+    path: Path,
+    job: ModelFile,
+    output: Path,
+    init: Path | None,
+    device: str | None,
+    stream: bool | None,
+) -> None:
     """Fit, and write the results."""
     require_folder(output)
     for name in ("fit.nc", "interrupted.nc"):

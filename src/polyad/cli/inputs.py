@@ -57,10 +57,15 @@ def spread_constraints(model: Any, labels: Labels) -> Any:
     return replace(model, constraints=merged if named else everywhere)
 
 
-def selected(path: Path, job: ModelFile, stream: bool | None = False) -> tuple[xr.DataArray, xr.DataArray | None]:
+def selected(
+    path: Path, job: ModelFile, stream: bool | None = False
+) -> tuple[xr.DataArray, xr.DataArray | None]:
     """The cells that a job picks, and their weights. ``stream`` is as for ``read_suitable``."""
     whole = read_suitable(
-        path, job.variable, lambda name, entry: len(entry.sizes) >= 3 and name != job.weights, stream=stream
+        path,
+        job.variable,
+        lambda name, entry: len(entry.sizes) >= 3 and name != job.weights,
+        stream=stream,
     )
     if job.weights is None:
         return job.select(whole), None
@@ -81,7 +86,11 @@ def weights_for(data: xr.DataArray, path: Path, variable: str) -> xr.DataArray:
 
 
 def read_suitable(
-    path: Path, variable: str | None, suits: Callable[[str, Entry], bool], usual: str | None = None, stream: bool | None = False
+    path: Path,
+    variable: str | None,
+    suits: Callable[[str, Entry], bool],
+    usual: str | None = None,
+    stream: bool | None = False,
 ) -> xr.DataArray:
     """The named array; without a name, the one that the fit used, or the only one that suits.
 

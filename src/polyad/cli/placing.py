@@ -18,7 +18,9 @@ def worth_streaming(path: Path, entry: Entry) -> bool:
     size = 8 * prod(entry.sizes.values())
     if size <= ALWAYS_AVAILABLE or entry.defer is None or not find_spec("dask"):
         return False
-    return path.is_dir() or not could_hold(4 * size) or bool(entry.defer().encoding.get("chunksizes"))
+    return (
+        path.is_dir() or not could_hold(4 * size) or bool(entry.defer().encoding.get("chunksizes"))
+    )
 
 
 @contextmanager

@@ -87,7 +87,9 @@ def _fitted_core(residuals: Array, cells: Cells, bases: Sequence[Array]) -> Arra
 
     def normal(flat: Array) -> Array:
         core = flat.reshape(target.shape)
-        return summed(weights, lambda at: partial(_normal, core, levels(bases, at)), axes)[0].ravel()
+        return summed(weights, lambda at: partial(_normal, core, levels(bases, at)), axes)[
+            0
+        ].ravel()
 
     operator = LinearOperator((target.size, target.size), normal, dtype=float)
     return cg(operator, target.ravel(), rtol=1e-8)[0].reshape(target.shape)

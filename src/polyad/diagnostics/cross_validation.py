@@ -128,7 +128,9 @@ def predict_folds(
     return CrossValidation(table), np.concatenate(squares)
 
 
-def _predict_lazily(model: Model[Any], cells: Cells, count: int, options: Options) -> CrossValidation:
+def _predict_lazily(
+    model: Model[Any], cells: Cells, count: int, options: Options
+) -> CrossValidation:
     folds, rows = LazyFolds(cells.labels.shape, count, options.seed), []
     for fold in range(count):
         fit = _fit_rest(model, folds.without(fold, cells), options)

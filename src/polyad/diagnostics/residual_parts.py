@@ -1,9 +1,7 @@
 """Small views of a fit's residuals, for which a Dask array need not be loaded."""
 
-from functools import partial
 from typing import Any
 
-import numpy as np
 import xarray as xr
 
 from polyad.cells import as_floats

@@ -12,13 +12,14 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from polyad.cells import Cells, aligned
+from polyad.cells import Cells, aligned, is_chunked
 from polyad.chunks import chunk_shape, is_lazy
 from polyad.description import FrozenMap
 from polyad.engine import Search, StopReason
 from polyad.errors import InputError
 from polyad.labels import ByMode, Labels, Stored, spread
 from polyad.linalg import Array, frozen, without
+from polyad.models.in_parts import lazy_model, lazy_residuals, projected
 from polyad.models.options import Options
 from polyad.preprocess import apply_steps, learn_steps, undo_steps
 
@@ -185,8 +186,12 @@ class Fit(ABC):
     def reconstruct(self, space: str = "data") -> xr.DataArray:
         """The model's value for every cell, missing ones too.
 
-        In ``space="data"`` the preprocessing is undone; ``"model"`` leaves it applied.
+        In ``space="data"`` the preprocessing is undone; ``"model"`` leaves it applied. The fit of
+        a Dask array gives a Dask array.
         """
+        _in_data_space(space)
+        if "chunk_lengths" in self.arrays:
+            return self._like_data(lazy_model(self, space))
         values = self._modelled()
         if _in_data_space(space):
             values = undo_steps(self.model.preprocess, values, self.arrays)
@@ -194,7 +199,10 @@ class Fit(ABC):
 
     def residuals(self, data: Any, space: str = "data") -> xr.DataArray:
         """The data less the model, in either space of ``reconstruct``. Gaps stay missing."""
-        cells = Cells.of(self._aligned(data, "the data"))
+        data, _ = self._aligned(data, "the data"), _in_data_space(space)
+        if is_chunked(data) and not self.model.cannot_stream():
+            return self._like_data(lazy_residuals(self, data.data, space))
+        cells = Cells.of(data)
         if _in_data_space(space):
             return self._like_data(cells.values - self.reconstruct().values)
         return self._like_data(self.working_cells(cells).values - self._modelled())
@@ -215,6 +223,8 @@ class Fit(ABC):
         Preprocessing that was learnt across samples is reused; what belongs to one sample, such as
         its scale, is computed for each new one.
         """
+        if is_chunked(new) and not self.model.needs_memory():
+            return projected(self, new, weights)
         return self._project(self.new_cells(new, weights))
 
     def new_cells(self, new: Any, weights: Any = None) -> Cells:

@@ -12,7 +12,8 @@ import xarray as xr
 from polyad.cells import as_floats
 from polyad.chunks import LARGEST_CHUNK, Where, bounded, computed, generated, is_lazy, mapped
 from polyad.devices import Large
-from polyad.labels import Labels
+from polyad.errors import InputError
+from polyad.labels import Labels, spread
 from polyad.linalg import Array
 
 if TYPE_CHECKING:
@@ -98,20 +99,31 @@ def projected(fit: "Fit", new: Any, weights: Any) -> "Projection":
     # Groups that share chunks would keep each other's in memory, so those go one at a time.
     batches = [calls] if apart else [[call] for call in calls]
     found = [own for batch in batches for own in computed(aligned.data, *batch)]
-    return _joined(found, str(name), sample)
+    if all(own is None for own in found):
+        raise InputError("too few observed cells: the new samples have none")
+    present = np.repeat([own is not None for own in found], np.diff(ends))
+    return _joined([own for own in found if own is not None], present, Labels.of(aligned), sample)
 
 
-def _project(fit: "Fit", weights: Any, samples: Any) -> "Projection":
-    return fit.project(samples, weights=weights)
+def _project(fit: "Fit", weights: Any, samples: Any) -> "Projection | None":
+    return None if np.isnan(as_floats(samples)).all() else fit.project(samples, weights=weights)
 
 
-def _joined(parts: list["Projection"], name: str, sample: int) -> "Projection":
+def _joined(parts: list["Projection"], present: Array, labels: Labels, sample: int) -> "Projection":
+    """The groups as one. Samples that are not ``present`` in any had no observed cell."""
+    name, places = labels.modes[sample], np.maximum(np.cumsum(present) - 1, 0)
+    known = labels.restore(present, sample)
+
     def concatenated(own: list[Any]) -> Any:
-        if not isinstance(own[0], xr.DataArray) or name not in own[0].dims:
+        if not isinstance(own[0], xr.DataArray):
             return own[0]
-        return xr.concat(own, name, coords="minimal", compat="override", join="exact")
+        array = xr.concat(own, name, coords="minimal", compat="override", join="exact")
+        return array.isel({name: places}).assign_coords(known.coords).where(known.variable)
 
-    models: list[Callable[[], Array]] = [part._modelled for part in parts]
+    def modelled() -> Array:
+        values = np.concatenate([part._modelled() for part in parts], sample).take(places, sample)
+        return np.where(spread(((sample,), present), values.ndim), values, np.nan)
+
     joined = {f.name: concatenated([getattr(p, f.name) for p in parts]) for f in fields(parts[0])}
-    joined["_modelled"] = lambda: np.concatenate([model() for model in models], axis=sample)
+    joined |= {"sample_loss": joined["sample_loss"].fillna(0.0), "_modelled": modelled}
     return replace(parts[0], **joined)
