@@ -102,5 +102,6 @@ def chromatograms(
 
 def _origins(time: Array, nodes: Array, warps: Array) -> Array:
     """Where each time was before its warp: (sample, time, component)."""
-    delays = np.apply_along_axis(lambda moved: np.interp(time, moved, moved - nodes), 1, warps)
-    return time[:, None] - delays
+    from scipy.interpolate import make_interp_spline
+
+    return np.apply_along_axis(lambda moved: make_interp_spline(moved, nodes, k=1)(time), 1, warps)

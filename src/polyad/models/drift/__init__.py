@@ -1,0 +1,1 @@
+"""Components whose profiles are shifted or warped along one mode."""

@@ -1,0 +1,134 @@
+"""The update of the profiles: a banded least-squares problem in their spline coefficients."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from polyad.constraints import Axis, Block
+from polyad.linalg import TINY, Array
+from polyad.models.drift.layout import Layout
+from polyad.models.drift.timeline import Timeline
+from polyad.models.drift.traces import Traces
+
+SLOPE_SHARE = 0.1
+"""The weight of first differences beside second ones. It levels a profile off where data end."""
+JOINT_COST = 100.0
+"""Components are solved together while that takes at most so many products a cell and pair."""
+CONSTRAINED_ROUNDS = 5
+
+
+def roughness(coefficients: Array) -> Array:
+    """What keeps a spline calm where few data or none reach it."""
+    slopes = np.diff(coefficients)
+    bends = np.diff(slopes)
+    return np.vecdot(bends, bends) + SLOPE_SHARE * np.vecdot(slopes, slopes)
+
+
+@cache
+def _roughness_band(size: int) -> Array:
+    band = np.zeros((size, 3))
+    for weight, stencil in (1.0, (1, -2, 1)), (SLOPE_SHARE, (1, -1)):
+        for i, first in enumerate(stencil):
+            for distance, second in enumerate(stencil[i:]):
+                band[i : size - len(stencil) + 1 + i, distance] += weight * first * second
+    return band
+
+
+def coefficient_blocks(block: Block, line: Timeline) -> list[Block]:
+    """For each component, its constraints on the coefficients.
+
+    A spline is non-negative, monotone or unimodal at every delay if its coefficients are.
+    """
+    axis = Axis.plain(len(line.centres))
+    bound = [(replace(c, components=None), c.columns(block.rank)) for c in block.constraints]
+    return [Block(axis, 1, [c for c, own in bound if r in own]) for r in range(block.rank)]
+
+
+def update_profiles(
+    layout: Layout,
+    blocks: Sequence[Block],
+    traces: Traces,
+    current: Array,
+    delays: Array,
+    amplitudes: Array,
+    penalties: Array,
+) -> Array:
+    """Coefficients with a lower loss, given the (start, component) weights of their roughness."""
+    line, rank = layout.line, layout.rank
+    width = rank * (4 + _knots_apart(line, delays))
+    affordable = current.shape[2] * width**2 <= JOINT_COST * rank * traces.target[0, 0].size
+    if all(block.free for block in blocks) and (affordable or layout.synchronized):
+        return _solve(*_system(traces, delays, amplitudes, penalties, width), current)
+    result = current.copy()
+    heights = line.curves(current, delays) * amplitudes[..., None]
+    for r, block in enumerate(blocks):
+        own = slice(r, r + 1)
+        moved = delays if layout.synchronized else delays[:, own]
+        system = _system(traces.only(own, heights), moved, amplitudes[:, own], penalties[:, own], 4)
+        free = _solve(*system, current[:, own])
+        result[:, own] = free if block.free else _constrained(*system, block, free, current[:, own])
+        if r < rank - 1:
+            heights[:, own] = line.curves(result[:, own], moved) * amplitudes[:, own, :, None]
+    return result
+
+
+def _knots_apart(line: Timeline, delays: Array) -> int:
+    """At most how many intervals lie between the origins that two components give one time."""
+    if delays.shape[1] == 1:
+        return 0
+    if len(line.nodes) > 1:
+        return len(line.knots)
+    reached = np.searchsorted(line.knots, line.knots + np.ptp(delays, axis=1).max())
+    return int((reached - np.arange(len(reached))).max()) + 1
+
+
+def _system(
+    traces: Traces, delays: Array, amplitudes: Array, penalties: Array, width: int
+) -> tuple[Array, Array]:
+    starts, rank = penalties.shape
+    band, pull = traces.spline_system(delays, amplitudes, width)
+    penalty = penalties[:, None, :, None] * _roughness_band(len(traces.line.centres))[:, None]
+    band[..., : 3 * rank : rank] += penalty.reshape(starts, -1, 3)
+    return band, pull
+
+
+def _solve(band: Array, pull: Array, current: Array) -> Array:
+    from scipy.linalg import solveh_banded
+
+    # A slight pull towards the present values settles whatever the equations leave open.
+    diagonal = band[..., 0]
+    held = np.where(diagonal > TINY, 1e-11 * diagonal, 1.0)
+    pulled = pull + held * current.mT.reshape(pull.shape)
+    steadied = band[..., : pull.shape[1]].copy()
+    steadied[..., 0] += held
+    found = [
+        solveh_banded(matrix.T, own, overwrite_ab=True, lower=True, check_finite=False)
+        for matrix, own in zip(steadied, pulled)
+    ]
+    return np.ascontiguousarray(np.reshape(found, current.mT.shape).mT)
+
+
+def _times(band: Array, vector: Array) -> Array:
+    result = band[..., 0] * vector
+    for distance in range(1, band.shape[2]):
+        entries = band[:, :-distance, distance]
+        result[:, :-distance] += entries * vector[:, distance:]
+        result[:, distance:] += entries * vector[:, :-distance]
+    return result
+
+
+def _constrained(band: Array, pull: Array, block: Block, free: Array, current: Array) -> Array:
+    """Descend on a diagonal matrix that exceeds the band, whose constrained optimum is exact."""
+    bound = _times(abs(band), np.ones(pull.shape)) + TINY
+
+    def nearest(values: Array) -> Array:
+        return block.update(bound[..., None, None], (bound * values)[:, None], current)[0][:, 0]
+
+    leaps = [nearest(own[:, 0]) for own in (free, current)]
+    losses = [np.vecdot(own, _times(band, own) - 2 * pull) for own in leaps]
+    found = np.where((losses[0] < losses[1])[:, None], *leaps)
+    for _ in range(CONSTRAINED_ROUNDS):
+        found = nearest(found + (pull - _times(band, found)) / bound)
+    return found[:, None]

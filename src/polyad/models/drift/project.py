@@ -1,0 +1,48 @@
+"""The scores and delays of new samples, with everything else held."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from polyad.engine import Als, Rule, StopReason, search
+from polyad.linalg import Array
+from polyad.models.drift.layout import Layout, Parts
+from polyad.models.drift.problem import Drift
+from polyad.models.drift.review import reviewed
+from polyad.operands import Data
+
+REVIEWS = 6
+RULE = Rule(tol=1e-11, max_iter=300)
+
+
+def project(operand: Data, layout: Layout, parts: Parts, sample: int, noise: float) -> Parts:
+    """The parts with the best scores, and with the best delays if those vary over the samples."""
+    if sample not in layout.by:
+        return _converged(Drift(operand, layout, [sample]), parts)
+    # Components that overlap would each be drawn to the strongest peak, so at first they move as one.
+    together = replace(layout.shifted, synchronized=True)
+    blank, variance = together.unmoved(parts.factors), np.array([noise])
+    parts = parts._replace(delays=blank.delays, free=blank.free)
+    parts = _settled(Drift(operand, together, [sample]), parts, variance, afresh=True)
+    if not layout.synchronized:
+        problem = Drift(operand, layout.shifted, [sample])
+        parts = _settled(problem, parts.spread(layout.shifted), variance, afresh=False)
+    if len(layout.line.nodes) == 1:
+        return parts
+    return _settled(Drift(operand, layout, [sample]), parts.spread(layout), variance, afresh=False)
+
+
+def _settled(problem: Drift, parts: Parts, noise: Array, afresh: bool) -> Parts:
+    for round_ in range(REVIEWS):
+        new, changed = reviewed(problem, parts, noise, afresh and not round_)
+        if round_ and not changed:
+            break
+        parts = _converged(problem, new)
+    return parts
+
+
+def _converged(problem: Drift, parts: Parts) -> Parts:
+    found = search(problem, Als(), parts.state, RULE)
+    if found.stop_reason == StopReason.INTERRUPTED:
+        raise KeyboardInterrupt
+    return Parts.of(found.state)

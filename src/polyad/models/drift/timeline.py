@@ -1,0 +1,125 @@
+"""The axis along which profiles move, and the cubic splines on it."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from polyad.linalg import Array
+
+MOST_KNOTS_IN_GAP = 32
+
+
+@dataclass(frozen=True, eq=False)
+class Timeline:
+    """Everything is counted in typical steps from the lowest level, so units do not matter."""
+
+    origin: float
+    step: float
+    reach: float
+    """The largest delay."""
+    knots: Array
+    times: Array
+    nodes: Array = field(default_factory=lambda: np.zeros(1))
+    """The ends of the segments of a warp. A shift is a warp with a single node."""
+
+    @staticmethod
+    def of(positions: Array, max_shift: float | None, knots: Array | None = None) -> "Timeline":
+        """With a knot on every level unless others are given, and knots past both ends."""
+        levels = np.unique(positions)
+        origin, step = float(levels[0]), float(np.median(np.diff(levels)))
+        times = (positions - origin) / step
+        span = float(times.max())
+        reach = span / 2 if max_shift is None else min(max_shift / step, span)
+        inside = _filled((levels - origin) / step) if knots is None else (knots - origin) / step
+        spacing = np.diff(inside)
+        below, above = (_beyond(own, reach, len(levels)) for own in (spacing[:5], spacing[-5:]))
+        return Timeline(origin, step, reach, np.r_[-below[::-1], inside, span + above], times)
+
+    def at(self, times: Array) -> "Timeline":
+        """The same splines, read at other times."""
+        return replace(self, times=np.array(times))
+
+    @cached_property
+    def _padded(self) -> Array:
+        knots, three = self.knots, np.arange(1, 4)
+        first, last = knots[1] - knots[0], knots[-1] - knots[-2]
+        return np.r_[knots[0] - first * three[::-1], knots, knots[-1] + last * three]
+
+    @cached_property
+    def centres(self) -> Array:
+        """Where each coefficient acts."""
+        return np.convolve(self._padded[1:-1], np.ones(3) / 3, "valid")
+
+    @cached_property
+    def basis(self) -> Array:
+        """(interval, B-spline, power): the four B-splines of each interval, as polynomials."""
+        from scipy.interpolate import BSpline
+
+        # Every fourth B-spline goes in one column, since those never overlap.
+        combs = BSpline(self._padded, np.eye(4)[np.arange(len(self.centres)) % 4], 3)
+        powers = [combs(self.knots[:-1], order) / n for order, n in enumerate((1, 1, 2, 6))]
+        interval = np.arange(len(self.knots) - 1)[:, None]
+        return np.stack(powers, axis=2)[interval, (interval + np.arange(4)) % 4]
+
+    def pieces(self, coefficients: Array) -> Array:
+        """(start, component, interval, power): splines as polynomials."""
+        count = len(self.basis)
+        return np.add.reduce(
+            [coefficients[..., b : b + count, None] * self.basis[:, b] for b in range(4)]
+        )
+
+    def curves(self, coefficients: Array, delays: Array | None = None) -> Array:
+        """(start, component, group, time): the splines after (start, mover, group, node) delays."""
+        from polyad.kernels.splines import curves
+
+        if delays is None:
+            delays = np.zeros((len(coefficients), 1, 1, len(self.nodes)))
+        values = np.empty((*coefficients.shape[:2], delays.shape[2], len(self.times)))
+        curves(*self.grids, writable(delays), self.pieces(coefficients), values)
+        return values
+
+    @cached_property
+    def grids(self) -> tuple[Array, Array, Array]:
+        """The times, nodes and knots, as kernels take them."""
+        return writable(self.times), writable(self.nodes), writable(self.knots)
+
+    def through(self, profiles: Array) -> Array:
+        """The coefficients of splines that pass near (…, time) values."""
+        order = np.argsort(self.times)
+        return np.apply_along_axis(
+            lambda own: np.interp(self.centres, self.times[order], own[order]), -1, profiles
+        )
+
+    def among_nodes(self, delays: Array) -> Array:
+        """(start, mover, group, time): where each time lies among the moved nodes: 0, 1, …"""
+        counted, moved = np.arange(len(self.nodes)), self.nodes + delays
+        if len(counted) == 1:
+            return np.zeros((*delays.shape[:3], len(self.times)))
+        rows = [np.interp(self.times, own, counted) for own in moved.reshape(-1, len(counted))]
+        return np.reshape(rows, (*delays.shape[:3], -1))
+
+    def stretches(self, delays: Array) -> Array:
+        """By what factor each segment is lengthened."""
+        return 1 + np.diff(delays) / np.diff(self.nodes)
+
+
+def writable(array: Array) -> Array:
+    """The array in the one layout that kernels are compiled for."""
+    return np.require(array, float, ["C", "W"])
+
+
+def _filled(levels: Array) -> Array:
+    """The levels, and knots in the gaps between them, into which a delay can move a peak."""
+    from scipy.ndimage import median_filter
+
+    gaps = np.diff(levels)
+    parts = np.clip(np.round(gaps / median_filter(gaps, 9, mode="mirror")), 1, MOST_KNOTS_IN_GAP)
+    return np.interp(np.arange(parts.sum() + 1), np.r_[0, np.cumsum(parts)], levels)
+
+
+def _beyond(gaps: Array, reach: float, most: int) -> Array:
+    """The distances of the knots past one end. They spread out if ``most`` would not reach."""
+    gap = float(np.median(gaps))
+    counted = np.arange(1.0, min(np.ceil(reach / gap + 1e-6), most) + 1)
+    return gap * counted + max(reach - gap * counted[-1], 0.0) * (counted / counted[-1]) ** 3
