@@ -12,19 +12,20 @@ LEAST_IN_VIEW = 0.2
 MOST_OFFSETS, MOST_BINS = 40, 48
 
 
-def best_amplitudes(normal: Array, pull: Array, signed: Array) -> tuple[Array, Array]:
-    """The least-squares amplitudes, none of the ``signed`` ones negative, and their gain."""
+def best_amplitudes(normal: Array, pull: Array, signs: Array) -> tuple[Array, Array]:
+    """The least-squares amplitudes and their gain. ``signs`` is (start, component); zero is any."""
     if normal.shape[-1] == 1:
         found = pull / (normal[..., 0] + TINY)
     else:
-        inverse = inverse_among(normal, np.ones(len(signed), bool), 1e-6)
+        inverse = inverse_among(normal, np.ones(signs.shape[1], bool), 1e-6)
         found = np.vecdot(inverse, pull[..., None, :])
-    found = np.where(signed & (found < 0), 0.0, found)
+    signs = signs.reshape(len(signs), *[1] * (found.ndim - 2), -1)
+    found = np.where(signs * found < 0, 0.0, found)
     return found, np.vecdot(found, 2 * pull - np.vecdot(normal, found[..., None, :]))
 
 
 def scan_shifts(
-    traces: Traces, coefficients: Array, amplitudes: Array | None, signed: Array
+    traces: Traces, coefficients: Array, amplitudes: Array | None, signs: Array
 ) -> Array:
     """(start, group): the best shift on a grid, with the amplitudes held if they are given.
 
@@ -33,7 +34,7 @@ def scan_shifts(
     from scipy.fft import irfft, next_fast_len, rfft
     from scipy.sparse import csr_array
 
-    line, (starts, rank, groups, count) = traces.line, traces.target.shape
+    line, (starts, rank, _, count) = traces.line, traces.target.shape
     even = np.allclose(line.times, np.round(line.times), atol=0.05, rtol=0)
     spacing = max(1.0 if even else 0.5, line.times.max() / (MOST_BINS_PER_LEVEL * count))
     bins, most = np.round(line.times / spacing).astype(int), int(line.reach / spacing + 1e-6)
@@ -57,7 +58,7 @@ def scan_shifts(
         # The ridge keeps a component that has left the window from fitting noise with its tail.
         fullest = seen.max(axis=2, keepdims=True)
         lacking = np.maximum(LEAST_IN_VIEW * fullest - seen, 0.0)
-        gain = best_amplitudes(normal + lacking[..., None] * identity(rank), pull, signed)[1]
+        gain = best_amplitudes(normal + lacking[..., None] * identity(rank), pull, signs)[1]
     else:
         own = amplitudes.mT[:, :, None]
         gain = np.vecdot(own, 2 * pull - np.vecdot(normal, own[..., None, :]))
@@ -122,11 +123,11 @@ def _gain_table(
 
 
 def judged(
-    traces: Traces, curves: Array, amplitudes: Array, signed: Array | None
+    traces: Traces, curves: Array, amplitudes: Array, signs: Array | None
 ) -> tuple[Array, Array]:
-    """The amplitudes of some curves, which are held unless ``signed`` is given, and their gain."""
+    """The amplitudes of some curves, which are held unless ``signs`` are given, and their gain."""
     normal, pull = traces.overlaps(curves)
-    if signed is None:
+    if signs is None:
         return amplitudes, gains(normal, pull, amplitudes)
-    found, gain = best_amplitudes(normal, pull, signed)
+    found, gain = best_amplitudes(normal, pull, signs)
     return found.mT, gain

@@ -221,7 +221,8 @@ class DriftFit(Fit):
         )
 
     def _title(self) -> str:
-        return f"{self.model.name.capitalize()} PARAFAC with {self.rank} component{'s' * (self.rank != 1)}"
+        plural = "s" * (self.rank != 1)
+        return f"{self.model.name.capitalize()} PARAFAC with {self.rank} component{plural}"
 
     def _own_facts(self) -> dict[str, str]:
         (along, by), segments = self.model.roles(self.labels), len(self.line.nodes) - 1

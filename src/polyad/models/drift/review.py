@@ -1,7 +1,10 @@
 """What is done between runs of the engine: jump to better delays, and see which are determined."""
 
+from enum import Enum
+
 import numpy as np
 
+from polyad.constraints import NonNeg
 from polyad.linalg import TINY, Array
 from polyad.models.drift.coarse import judged, scan_shifts, scan_warps
 from polyad.models.drift.delays import feasible, strain
@@ -15,9 +18,18 @@ SIGNAL = 20.0
 NEGLIGIBLE = 1e-8
 """Or, without noise, from this share of the signal of the mean group."""
 WORTH_A_JUMP = 4.0
+USUAL_SIGN = 0.5
 SMOOTHING, LEAST_SMOOTHING, MOST_SMOOTHING = 0.02, 1e-10, 1e-3
 STIFFNESS, STIFFNESS_SHARE = 4.0, 0.01
 CENTRING_ROUNDS = 200
+
+
+class Stage(Enum):
+    """How far the amplitudes can be trusted."""
+
+    FIRST = "they are not known yet"
+    EARLY = "a rare sign is more likely a peak matched with a dip"
+    LATE = "they are what the data say"
 
 
 def variance(problem: Drift, loss: Array) -> Array:
@@ -41,16 +53,13 @@ def tuned(problem: Drift, parts: Parts, loss: Array) -> Parts:
 
 
 def jumped(
-    layout: Layout, traces: Traces, parts: Parts, noise: Array, afresh: bool = False
+    layout: Layout, traces: Traces, parts: Parts, noise: Array, stage: Stage = Stage.LATE
 ) -> tuple[Parts, bool]:
-    """The parts after a coarse search for each mover in turn, and whether any delay changed.
-
-    ``afresh`` says that the amplitudes are not known yet.
-    """
+    """The parts after a coarse search for each mover in turn, and whether any delay changed."""
     line, coefficients, delays = layout.line, parts.factors[layout.along], parts.delays.copy()
     amplitudes, warps = layout.amplitudes(parts.factors).copy(), len(line.nodes) > 1
-    refit = not warps and (afresh or len(layout.by) == 1)
-    signed = np.logical_and.reduce([layout.blocks[mode].signed for mode in layout.by])
+    refit = not warps and (stage is Stage.FIRST or len(layout.by) == 1)
+    signs = _signs(layout, amplitudes, stage)
     heights = line.curves(coefficients, delays) * amplitudes[..., None]
     for mover, own in enumerate(layout.movers):
         mine, spline, held = traces.only(own, heights), coefficients[:, own], amplitudes[:, own]
@@ -58,13 +67,13 @@ def jumped(
         if warps:
             found = scan_warps(mine, spline, held, now, parts.stiffness)
         else:
-            found = scan_shifts(mine, spline, None if refit else held, signed[own])[
+            found = scan_shifts(mine, spline, None if refit else held, signs[:, own])[
                 :, None, :, None
             ]
         options = []
         for moved in now, found:
             curves = line.curves(spline, moved)
-            sizes, gain = judged(mine, curves, held, signed[own] if refit else None)
+            sizes, gain = judged(mine, curves, held, signs[:, own] if refit else None)
             options.append((sizes, curves, gain - parts.stiffness[:, None] * strain(line, moved)))
         (size, curve, before), (new_size, new_curve, after) = options
         # A held delay must not go and fit the largest bump of the noise.
@@ -76,6 +85,17 @@ def jumped(
             np.where(better[..., None], new_curve, curve) * amplitudes[:, own, :, None]
         )
     return parts._replace(delays=delays), bool((delays != parts.delays).any())
+
+
+def _signs(layout: Layout, amplitudes: Array, stage: Stage) -> Array:
+    """(start, component): the sign that a search gives the amplitudes, or zero for either."""
+    lean = np.sign(amplitudes).mean(axis=2)
+    usual = np.sign(lean) * (stage is Stage.EARLY) * (abs(lean) > USUAL_SIGN)
+    never_negative = np.ones(layout.rank, bool)
+    for mode in layout.by:
+        bound = [c for c in layout.blocks[mode].constraints if isinstance(c, NonNeg)]
+        never_negative &= np.any([c.distinctions(layout.rank) for c in bound], axis=0)
+    return np.where(never_negative, 1.0, usual)
 
 
 def determined(layout: Layout, traces: Traces, parts: Parts, noise: Array, fitted: bool) -> Array:
@@ -103,11 +123,11 @@ def determined(layout: Layout, traces: Traces, parts: Parts, noise: Array, fitte
 
 
 def reviewed(
-    problem: Drift, parts: Parts, noise: Array, afresh: bool = False
+    problem: Drift, parts: Parts, noise: Array, stage: Stage = Stage.LATE
 ) -> tuple[Parts, bool]:
     """A better point to go on from, and whether it differs from the given one."""
     layout, traces = problem.layout, problem.traces(parts)
-    parts, moved = jumped(layout, traces, parts, noise, afresh)
+    parts, moved = jumped(layout, traces, parts, noise, stage)
     curves = layout.line.curves(parts.factors[layout.along], parts.delays)
     parts = problem.with_amplitudes(parts, traces, curves)
     free = determined(layout, traces, parts, noise, problem.learns_profiles)

@@ -9,11 +9,11 @@ from polyad.engine import Als, Point, Rule, State, iterate
 from polyad.linalg import TINY, Array, identity, solve_rows, unit_rows
 from polyad.models.drift.layout import Parts
 from polyad.models.drift.problem import Drift
-from polyad.models.drift.review import jumped, reviewed, tuned, variance
+from polyad.models.drift.review import Stage, jumped, reviewed, tuned, variance
 from polyad.models.drift.traces import Traces
 from polyad.operands import Compressed
 
-ALIGNING_ROUNDS = 3
+ALIGNING_ROUNDS = 6
 ROUND = Rule(tol=1e-3, max_iter=4)
 UNSHIFTED = Rule(tol=1e-3, max_iter=8)
 
@@ -88,7 +88,7 @@ def _with_profiles(problem: Drift, parts: Parts, profiles: Array, traces: Traces
     """The parts with these profiles, at the shifts and amplitudes that suit the traces."""
     layout = problem.layout
     parts = parts.having(layout.along, layout.line.through(profiles))
-    parts = jumped(layout, traces, parts, np.zeros(len(profiles)), afresh=True)[0]
+    parts = jumped(layout, traces, parts, np.zeros(len(profiles)), Stage.FIRST)[0]
     curves = layout.line.curves(parts.factors[layout.along], parts.delays)
     return problem.with_amplitudes(parts, problem.traces(parts), curves)
 
@@ -109,9 +109,12 @@ def _extremes(rows: Array, count: int, rng: np.random.Generator) -> list[int]:
 def aligned(problem: Drift, parts: Parts) -> Point:
     """The starts after a few rounds of coarse search and sweeps."""
     point = problem.sweep(parts.state)
-    for _ in range(ALIGNING_ROUNDS):
+    for round_ in range(ALIGNING_ROUNDS):
         parts = tuned(problem, Parts.of(point.state), point.loss)
-        point = _run(problem, reviewed(problem, parts, variance(problem, point.loss))[0], ROUND)
+        parts, changed = reviewed(problem, parts, variance(problem, point.loss), Stage.EARLY)
+        if round_ and not changed:
+            break
+        point = _run(problem, parts, ROUND)
     return point
 
 
