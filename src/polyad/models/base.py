@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Generic
 
+from polyad.adjust.offsets import listed_terms
 from polyad.cells import Cells, is_chunked, stored
 from polyad.constraints import CONSTRAINTS, Constraint
 from polyad.description import Described, FrozenMap, build
@@ -15,6 +16,7 @@ from polyad.engine.progress import progress_monitor
 from polyad.errors import ConvergenceWarning, InputError, Interrupted
 from polyad.labels import Labels, Mode
 from polyad.large import cells_in_place
+from polyad.models.adjusted import AdjustedFitting
 from polyad.models.fit import Record
 from polyad.models.options import Options
 from polyad.models.plan import F, Plan
@@ -27,13 +29,14 @@ class Model(Described, Generic[F]):
 
     constraints: Any = field(default=None, kw_only=True)
     preprocess: Any = field(default=(), kw_only=True)
+    offsets: Any = field(default=(), kw_only=True)
     sample_mode: Mode = field(default=0, kw_only=True)
 
     contracts_only: ClassVar[bool] = False
     """Whether it sees the data only through an operand, so that it can stream or use a GPU."""
 
     def __post_init__(self) -> None:
-        self._set(preprocess=listed_steps(self.preprocess))
+        self._set(preprocess=listed_steps(self.preprocess), offsets=listed_terms(self.offsets))
         given = self.constraints
         if isinstance(given, Mapping):
             self._set(constraints=FrozenMap({mode: _listed(c) for mode, c in given.items()}))
@@ -115,7 +118,9 @@ class Model(Described, Generic[F]):
 
     def needs_memory(self) -> str:
         """The part of the model that cannot work by contractions alone, if there is one."""
-        return "" if self.contracts_only else type(self).__name__
+        if not self.contracts_only:
+            return type(self).__name__
+        return "A model with offsets" if self.offsets else ""
 
     def cannot_stream(self) -> str:
         """The part of the model that cannot work chunk by chunk, if there is one."""
@@ -148,8 +153,11 @@ class Model(Described, Generic[F]):
         plan = self._plan(cells, options, init)
         operand = cells.operand()
         require_usable_scale(operand.total)
-        found = plan.search(operand, monitor)
-        fit = plan.fit(operand, found, Record.of(found, operand.total, options))
+        if self.offsets:
+            fit = AdjustedFitting(self, cells, options, monitor).fit(plan, operand, init)
+        else:
+            found = plan.search(operand, monitor)
+            fit = plan.fit(operand, found, Record.of(found, operand.total, options))
         return replace(fit, arrays={**fit.arrays, **learnt}) if learnt else fit
 
     @abstractmethod

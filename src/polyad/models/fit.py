@@ -12,64 +12,22 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from polyad.adjust.fitted import Adjustments, NewCells
+from polyad.adjust.offsets import Offsets
 from polyad.cells import Cells, aligned, is_chunked
-from polyad.chunks import chunk_shape, is_lazy
 from polyad.description import FrozenMap
-from polyad.engine import Search, StopReason
+from polyad.engine import StopReason
 from polyad.errors import InputError
 from polyad.labels import ByMode, Labels, Stored, spread
-from polyad.linalg import Array, frozen, without
+from polyad.linalg import Array, frozen
 from polyad.models.in_parts import lazy_model, lazy_residuals, projected
-from polyad.models.options import Options
+from polyad.models.record import Record, cell_arrays
 from polyad.preprocess import apply_steps, learn_steps, undo_steps
 
 if TYPE_CHECKING:
     from polyad.models.base import Model
 
-
-@dataclass(frozen=True)
-class Record:
-    """How the search went."""
-
-    loss: float
-    total: float
-    stop_reason: str
-    options: Options
-    starts: tuple[tuple[float, int, str, bool], ...]
-    """Each start's loss, iterations and stop reason, and whether it agrees with the best."""
-    winner: int
-
-    @staticmethod
-    def of(found: Search, total: float, options: Options) -> "Record":
-        """The record of a search."""
-        loss = np.maximum(found.loss, 0.0).tolist()
-        rows = zip(loss, found.iterations.tolist(), map(str, found.reasons), found.agrees.tolist())
-        return Record(
-            loss[found.winner], total, str(found.stop_reason), options, tuple(rows), found.winner
-        )
-
-    def stopped_as(self, reason: StopReason) -> "Record":
-        """The record with another verdict on the best solution."""
-        starts = tuple((*row[:2], str(reason), True) if row[3] else row for row in self.starts)
-        return replace(self, stop_reason=str(reason), starts=starts)
-
-
-def cell_arrays(cells: Cells, sample: int) -> dict[str, Stored]:
-    """What a fit keeps of its cells: their weights, and what matters of their gaps."""
-    arrays: dict[str, Stored] = {}
-    for mode, counts in enumerate(cells.counts):
-        arrays[f"observed_{mode}"] = (mode,), counts
-    if cells.weights is not None:
-        varying = tuple(mode for mode, size in enumerate(cells.weights.shape) if size > 1)
-        arrays["weights"] = varying, cells.weights.squeeze()
-    others = tuple(without(range(cells.values.ndim), sample))
-    if cells.observed is not None and not (covered := cells.seen(*others)).all():
-        arrays["covered"] = others, covered
-    if is_lazy(cells.values):
-        arrays["chunk_lengths"] = ("mode",), np.array(chunk_shape(cells.values))
-    if cells.observed is not None and (unlinked := cells.unlinked()).any():
-        arrays["unlinked"] = ("mode", "other_mode"), unlinked
-    return arrays
+__all__ = ["Fit", "Projection", "Record", "cell_arrays"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +42,9 @@ class Projection:
     profiles: xr.DataArray
     sample_loss: xr.DataArray
     _modelled: Callable[[], Array] = field(repr=False)
-    """The model's value for every new cell."""
+    """The value of the components for every new cell."""
+    offsets: Mapping[Any, xr.DataArray] = field(default_factory=dict, kw_only=True)
+    """The new samples' own offsets: those of the terms that the sample mode indexes."""
 
     @property
     def loss(self) -> float:
@@ -136,9 +96,19 @@ class Fit(ABC):
         """The loadings of the sample mode."""
         return self.loadings[self.sample_mode]
 
+    @property
+    def _adjustments(self) -> Adjustments:
+        return Adjustments(self.labels, self.arrays)
+
+    @property
+    def offsets(self) -> Offsets:
+        """Each additive term, by the modes that index it. They are added to the components."""
+        return Offsets(self.labels, self._adjustments.terms)
+
     def results(self) -> dict[tuple[str, str], xr.DataArray]:
         """Every array that is worth exporting, by its kind and by its mode ("" if it has none)."""
-        return {("loadings", mode): own for mode, own in self.loadings.items()}
+        loadings = {("loadings", mode): own for mode, own in self.loadings.items()}
+        return loadings | self._adjustments.results()
 
     @property
     def loss(self) -> float:
@@ -147,7 +117,7 @@ class Fit(ABC):
 
     @property
     def explained(self) -> float:
-        """The share of Σ w x² that the model explains."""
+        """The share of Σ w x² that the model explains, with x less what offsets alone would fit."""
         return 1 - self.record.loss / self.record.total
 
     @property
@@ -173,7 +143,7 @@ class Fit(ABC):
 
     @abstractmethod
     def _modelled(self) -> Array:
-        """The model's value for every cell."""
+        """The value of the components for every cell, without offsets."""
 
     @abstractmethod
     def _project(self, cells: Cells) -> Projection:
@@ -192,7 +162,7 @@ class Fit(ABC):
         _in_data_space(space)
         if "chunk_lengths" in self.arrays:
             return self._like_data(lazy_model(self, space))
-        values = self._modelled()
+        values = self._adjustments.with_offsets(self._modelled())
         if _in_data_space(space):
             values = undo_steps(self.model.preprocess, values, self.arrays)
         return self._like_data(values)
@@ -209,7 +179,8 @@ class Fit(ABC):
 
     def working_cells(self, cells: Cells) -> Cells:
         """The cells of the fitted samples, as the components were fitted to them."""
-        return apply_steps(self.model.preprocess, cells, self.arrays)
+        cells = apply_steps(self.model.preprocess, cells, self.arrays)
+        return self._adjustments.working(cells, self._modelled)
 
     def _like_data(self, values: Array) -> xr.DataArray:
         array = self.labels.restore(values, *range(values.ndim), name=self.labels.name)
@@ -221,14 +192,16 @@ class Fit(ABC):
         The other modes must have the fit's labels. Without ``weights``, the fit's own apply if
         they are the same for all samples, and cells that no fitted sample had are left out.
         Preprocessing that was learnt across samples is reused; what belongs to one sample, such as
-        its scale, is computed for each new one.
+        its scale or its offset, is computed for each new one.
         """
         if is_chunked(new) and not self.model.needs_memory():
             return projected(self, new, weights)
-        return self._project(self.new_cells(new, weights))
+        cells = self.new_cells(new, weights)
+        found = self._project(cells)
+        return replace(found, offsets=cells.offsets) if isinstance(cells, NewCells) else found
 
     def new_cells(self, new: Any, weights: Any = None) -> Cells:
-        """New samples in the layout of the fit, preprocessed and weighted as ``project`` says."""
+        """New samples in the layout of the fit, weighted and changed as ``project`` says."""
         sample, given = self.labels.position(self.sample_mode), new
         new = self._aligned(new, "the new samples", free=sample)
         if weights is None:
@@ -242,7 +215,8 @@ class Fit(ABC):
             if np.ndim(weights) == len(dims):
                 weights = xr.DataArray(weights, dims=dims).transpose(*new.dims).values
         cells = Cells.of(new, weights, "the new samples")
-        return learn_steps(self.model.preprocess, cells, sample, self.arrays)[0]
+        cells = learn_steps(self.model.preprocess, cells, sample, self.arrays)[0]
+        return self._adjustments.new(cells, sample, lambda own: self._project(own)._modelled())
 
     def weights_of_any_sample(self) -> Array | None:
         """The weights that a new sample inherits, with length one along the sample mode."""
@@ -283,7 +257,7 @@ class Fit(ABC):
                 notes.append(
                     f"No cell is observed for {name} {levels}, so the loadings there are NaN."
                 )
-        return notes
+        return notes + self._adjustments.notes(self.model.constraints_by_mode(self.labels))
 
     def _facts(self) -> dict[str, str]:
         record = self.record
@@ -306,6 +280,7 @@ class Fit(ABC):
                 step.phrase(self.labels, self.labels.position(self.sample_mode))
                 for step in self.model.preprocess
             ),
+            **self._adjustments.facts(),
             **self._own_facts(),
             "Constraints": ", ".join(
                 f"{mode} {' + '.join(c.name for c in own)}" for mode, own in bound if own

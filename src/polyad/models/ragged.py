@@ -81,7 +81,9 @@ class RaggedFit(Fit):
         sample, varying = self.model.roles(self.labels)
         weights = self.weights_of_any_sample()
         return (weights is not None and weights.shape[varying] > 1) or any(
-            name.startswith("step_") and varying in axes and sample not in axes
+            name.startswith(("step_", "offset_", "scaling_"))
+            and varying in axes
+            and sample not in axes
             for name, (axes, _) in self.arrays.items()
         )
 

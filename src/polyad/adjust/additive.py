@@ -1,0 +1,135 @@
+"""Least squares for a sum of terms that are each indexed by some of the modes."""
+
+from collections.abc import Iterable, Sequence
+from functools import reduce
+from itertools import accumulate, combinations
+from math import prod
+from operator import add
+
+import numpy as np
+
+from polyad.linalg import Array, without
+
+Term = tuple[int, ...]
+"""The positions of the modes that index a term, ascending. Its array has length one elsewhere."""
+
+PRECISION = 1e-12
+
+
+def widest(terms: Iterable[Term]) -> list[Term]:
+    """The terms that no other one contains. Together they can do all that the whole set can."""
+    distinct = sorted(set(terms), key=lambda term: (len(term), term))
+    return [a for a in distinct if not any(set(a) < set(b) for b in distinct)]
+
+
+def absorbed(terms: Sequence[Term], modes: int) -> list[int]:
+    """The modes on which an offset can take up the mean of the loadings."""
+    return [mode for mode in range(modes) if tuple(without(range(modes), mode)) in terms]
+
+
+def margin(term: Term, *factors: Array) -> Array:
+    """The product of the arrays, summed over all modes but those of the term."""
+    modes = list(range(factors[0].ndim))
+    sums = np.einsum(*(part for factor in factors for part in (factor, modes)), list(term))
+    return np.expand_dims(sums, without(modes, *term))
+
+
+def added(parts: Sequence[Array]) -> Array:
+    """The sum of the terms."""
+    return reduce(add, parts) if len(parts) else np.zeros(())
+
+
+class Additive:
+    """The terms on an array of some shape. ``weights`` is None if all cells count alike."""
+
+    def __init__(self, terms: Iterable[Term], shape: Sequence[int], weights: Array | None) -> None:
+        self.terms, self.shape = widest(terms), tuple(shape)
+        self.weights = None
+        if weights is not None:
+            self.weights = np.ascontiguousarray(np.broadcast_to(weights, shape), dtype=float)
+        self.masses = [self._mass(term) for term in self.terms]
+        self._inverses = [np.divide(1, m, out=np.zeros(m.shape), where=m > 0) for m in self.masses]
+        self._links = {}
+        if weights is not None:
+            for (a, first), (b, second) in combinations(enumerate(self.terms), 2):
+                both = self._mass(tuple(sorted({*first, *second})))
+                self._links[a, b] = self._links[b, a] = both
+
+    def _mass(self, term: Term) -> Array:
+        if self.weights is not None:
+            return margin(term, self.weights)
+        shape = [size if mode in term else 1 for mode, size in enumerate(self.shape)]
+        return np.full(shape, prod(self.shape) / prod(shape))
+
+    def with_terms(self, terms: Iterable[Term]) -> "Additive":
+        """Other terms on the same cells."""
+        return Additive(terms, self.shape, self.weights)
+
+    @property
+    def count(self) -> int:
+        """How many cells count."""
+        return prod(self.shape) if self.weights is None else int(np.count_nonzero(self.weights))
+
+    @property
+    def parameters(self) -> int:
+        """How many independent numbers the terms hold, if no cell is missing."""
+        inside = {s for t in self.terms for n in range(len(t) + 1) for s in combinations(t, n)}
+        return sum(prod(self.shape[mode] - 1 for mode in subset) for subset in inside)
+
+    def squares(self, values: Array) -> float:
+        """Σ w x²."""
+        return float(np.vdot(values, values if self.weights is None else values * self.weights))
+
+    def fitted(self, values: Array) -> list[Array]:
+        """The terms whose sum is nearest to the values, which must all be finite."""
+        factors = [values] if self.weights is None else [values, self.weights]
+        sums = [margin(term, *factors) for term in self.terms]
+        if self._links:
+            return self._solved(sums)
+        # With equal weights, what the terms do not share is orthogonal, so one round is exact.
+        parts: list[Array] = []
+        for term, own, inverse in zip(self.terms, sums, self._inverses):
+            across = tuple(without(range(values.ndim), *term))
+            parts.append(own * inverse - added([p.mean(across, keepdims=True) for p in parts]))
+        return parts
+
+    def _solved(self, sums: Sequence[Array]) -> list[Array]:
+        from scipy.sparse.linalg import LinearOperator, cg
+
+        roots = [np.sqrt(inverse) for inverse in self._inverses]
+        edges = [0, *accumulate(root.size for root in roots)]
+
+        def unpacked(vector: Array) -> list[Array]:
+            return [vector[a:b].reshape(r.shape) * r for a, b, r in zip(edges, edges[1:], roots)]
+
+        def packed(parts: Sequence[Array]) -> Array:
+            return np.concatenate([(part * root).ravel() for part, root in zip(parts, roots)])
+
+        def normal(vector: Array) -> Array:
+            parts = unpacked(vector)
+            result = [part * mass for part, mass in zip(parts, self.masses)]
+            for (a, b), both in self._links.items():
+                result[a] += margin(self.terms[a], both, parts[b])
+            return packed(result)
+
+        system = LinearOperator((edges[-1], edges[-1]), normal, dtype=float)
+        return unpacked(cg(system, packed(sums), rtol=PRECISION)[0])
+
+
+def apportioned(
+    given: dict[Term, Array], terms: Sequence[Term], shape: Sequence[int], weights: Array | None
+) -> list[Array]:
+    """The same sum over the terms, of which the earlier ones take all that they can.
+
+    So each term has mean zero wherever it overlaps an earlier one. An entry without any cell that
+    counts is NaN.
+    """
+    known = {term: Additive([term], shape, weights).masses[0] > 0 for term in terms}
+    parts = {term: np.where(known[term], given.get(term, 0.0), 0.0) for term in terms}
+    for place, term in reversed(list(enumerate(terms))):
+        takers = {tuple(m for m in term if m in other): other for other in terms[:place][::-1]}
+        shared = Additive(takers, known[term].shape, None if known[term].all() else known[term])
+        for overlap, part in zip(shared.terms, shared.fitted(parts[term])):
+            parts[term] = parts[term] - part
+            parts[takers[overlap]] = parts[takers[overlap]] + part
+    return [np.where(known[term], parts[term], np.nan) for term in terms]

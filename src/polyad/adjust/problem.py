@@ -1,0 +1,120 @@
+"""Any model's problem, with working data that change from one sweep to the next."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
+from typing import Protocol
+
+import numpy as np
+
+from polyad.adjust.additive import Additive, absorbed, added
+from polyad.adjust.mixing import LongMixing
+from polyad.engine import Monitor, Point, Problem, Rule, Search, State, search
+from polyad.linalg import Array
+from polyad.operands import Data, Dense, Weighted
+
+
+class Sweeping(Protocol):
+    """What is needed of a model to go on from a state. Every ``Plan`` has it."""
+
+    def centred(self, state: State, modes: Collection[int]) -> State: ...
+
+    def problem(self, operand: Data) -> Problem: ...
+
+    def modelled(self, state: State) -> Array: ...
+
+
+class Searching(Sweeping, Protocol):
+    """What is needed of a model to fit it. Every ``Plan`` has it."""
+
+    def search(self, operand: Data, monitor: Monitor | None) -> Search: ...
+
+
+@dataclass(frozen=True)
+class Work:
+    """The working data for one model, and the offsets that were taken off them."""
+
+    values: Array
+    offsets: list[Array]
+    carried: State = ()
+    """What the next sweep needs beside the model's state."""
+    criterion: Callable[[float], float] = field(default=float)
+    """From the least-squares loss of another model on these values, a bound on its criterion."""
+
+
+class Adjustment(ABC):
+    """The best working data for any given model."""
+
+    total: float
+    """The criterion of a model that explains nothing."""
+
+    def __init__(self, additive: Additive) -> None:
+        self.additive, weights = additive, additive.weights
+        self.absorbed = absorbed(additive.terms, len(additive.shape))
+        self._seen = None if weights is None or weights.all() else weights > 0
+        binary = self._seen is not None and np.array_equal(self._seen, weights)
+        self._weights = self._seen if binary else weights
+
+    @abstractmethod
+    def work(self, modelled: Array, carried: State) -> Work:
+        """The working data. Nothing is carried into the first sweep."""
+
+    def operand(self, values: Array) -> Data:
+        """Values as the engine takes them."""
+        if self._weights is None:
+            return Dense(values)
+        return Weighted(values if self._seen is None else values * self._seen, self._weights)
+
+
+class Offsetting(Adjustment):
+    """Data less the offsets that suit a model best. ``values`` is finite in the gaps too."""
+
+    def __init__(self, values: Array, additive: Additive) -> None:
+        super().__init__(additive)
+        self.means = additive.fitted(values)
+        self.centred = values - added(self.means)
+        """What the offsets alone leave."""
+        self.total = additive.squares(self.centred)
+
+    def work(self, modelled: Array, carried: State = ()) -> Work:
+        shared = self.additive.fitted(modelled)
+        offsets = [mean - own for mean, own in zip(self.means, shared)]
+        return Work(self.centred + added(shared), offsets)
+
+
+class Adjusted(Problem):
+    """For a single start: renew the working data, then let the model sweep on them.
+
+    The state is the model's, then what the adjustment carries.
+    """
+
+    def __init__(self, plan: Sweeping, adjustment: Adjustment, size: int) -> None:
+        self.plan, self.adjustment, self.total = plan, adjustment, adjustment.total
+        self._size = size
+
+    def sweep(self, state: State) -> Point:
+        modelled = self.plan.modelled(state[: self._size])[0]
+        work = self.adjustment.work(modelled, state[self._size :])
+        self._inner = inner = self.plan.problem(self.adjustment.operand(work.values))
+        point = inner.sweep(state[: self._size])
+        loss = np.array([work.criterion(point.loss[0])])
+        # Against the data themselves, it shows when components and offsets grow and cancel.
+        sizes = point.sizes * np.sqrt(inner.total / self.total)
+        return Point((*point.state, *work.carried), loss, point.rounding, sizes)
+
+    def influence(self, state: State) -> State | None:
+        own = self._inner.influence(state[: self._size])
+        masses = self.adjustment.additive.masses[: len(state) - self._size]
+        return own and (*own, *(np.sqrt(mass / self._inner.total)[None] for mass in masses))
+
+
+def settle(
+    plan: Sweeping, adjustment: Adjustment, state: State, rule: Rule, monitor: Monitor | None = None
+) -> tuple[Search, Work]:
+    """The model and the working data at the optimum that a model's state leads to."""
+    size = len(state)
+    found = search(Adjusted(plan, adjustment, size), LongMixing(), state, rule, monitor=monitor)
+    own = plan.centred(found.state[:size], adjustment.absorbed)
+    work = adjustment.work(modelled := plan.modelled(own)[0], ())
+    loss = work.criterion(adjustment.additive.squares(work.values - modelled))
+    return replace(found, state=own, loss=np.array([loss])), work
