@@ -55,7 +55,7 @@ def _others(modes: int) -> tuple[Array, Array, Array]:
     rest = [[without(every, n, m)[: modes - 2] for m in every] for n in every]
     return (
         np.array([without(every, n) for n in every]),
-        np.array(rest),
+        np.array(rest, dtype=int),
         1 - np.eye(modes)[..., None],
     )
 
