@@ -59,7 +59,8 @@ class Fixed(Constraint):
     ----------
     values
         A (level, component) matrix in which NaN is free. With ``components``, one column for each
-        of them is enough, or a vector for a single one.
+        of them is enough, or a vector for a single one. The concentrations of ``Mcr`` also take
+        one such matrix for each run, as a list or a three-way array.
     labels
         The levels that the rows stand for, checked against the data. A DataArray brings its own.
 
@@ -85,31 +86,35 @@ class Fixed(Constraint):
             given.index, pd.RangeIndex
         ):
             labels = given.index.to_numpy()
-        values = numbers(given, "the values of Fixed")
-        if values.ndim not in (1, 2) or np.isnan(values).all():
+        values = numbers(_equally_long(given), "the values of Fixed")
+        if values.ndim not in (1, 2, 3) or np.isnan(values).all():
             raise InputError("Fixed needs a (level, component) matrix with at least one number")
-        self._set(values=values.reshape(len(values), -1))
+        self._set(values=values[:, None] if values.ndim == 1 else values)
         self._set(labels=None if labels is None else tuple(_comparable(labels).tolist()))
 
-    def _known(self, axis: Axis, rank: int) -> Array:
+    def known(self, axis: Axis, rank: int) -> Array:
         """The values as a (level, component) matrix over all components."""
         columns = self.columns(rank)
-        levels, width = self.values.shape
-        if levels != len(axis.used) or width not in (rank, len(columns)):
+        levels, width = len(self.values), self.values.shape[-1]
+        if self.values.ndim > 2 or levels != len(axis.used) or width not in (rank, len(columns)):
             raise InputError(
                 f"Fixed on mode {axis.name!r} needs values of shape "
-                f"{(len(axis.used), len(columns))} (level, component), not {(levels, width)}"
+                f"{(len(axis.used), len(columns))} (level, component), not {self.values.shape}"
             )
-        if self.labels is not None and axis.labels is not None:
-            own, theirs = _comparable(self.labels), _comparable(axis.labels)
-            if own.shape != theirs.shape or (own != theirs).any():
-                raise InputError(f"the labels of Fixed do not match those of mode {axis.name!r}")
+        self.require_labels(axis)
         known = np.full((levels, rank), np.nan)
         known[:, columns] = self.values if width == len(columns) else self.values[:, columns]
         return known
 
+    def require_labels(self, axis: Axis) -> None:
+        """Raise if the values are labelled with other levels than those of the axis."""
+        if self.labels is not None and axis.labels is not None:
+            own, theirs = _comparable(self.labels), _comparable(axis.labels)
+            if own.shape != theirs.shape or (own != theirs).any():
+                raise InputError(f"the labels of Fixed do not match those of mode {axis.name!r}")
+
     def rows(self, axis: Axis, rank: int) -> Rows:
-        known = self._known(axis, rank)[axis.used]
+        known = self.known(axis, rank)[axis.used]
         bound = ~np.isnan(known).all(axis=0)
         return Rows(identity(rank)[bound], known[:, bound], int(bound.sum()))
 
@@ -121,8 +126,17 @@ class Fixed(Constraint):
         return marks
 
     def remove_rounding(self, loadings: Array, axis: Axis) -> None:
-        known = self._known(axis, len(loadings)).T
+        known = self.known(axis, len(loadings)).T
         np.copyto(loadings, known, where=~np.isnan(known))
+
+
+def _equally_long(given: Any) -> Any:
+    """A list of matrices of one width with NaN below the shorter ones. Anything else as it is."""
+    if not isinstance(given, list | tuple) or {getattr(own, "ndim", 0) for own in given} != {2}:
+        return given
+    parts = [numbers(own, "the values of Fixed") for own in given]
+    longest = max(map(len, parts))
+    return [np.pad(own, ((0, longest - len(own)), (0, 0)), constant_values=np.nan) for own in parts]
 
 
 def _comparable(labels: Any) -> Array:

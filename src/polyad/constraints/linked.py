@@ -40,13 +40,13 @@ class LinkedShapes:
         self.allowed = [_passing(shape, self.known[column]) for column, shape in shapes.items()]
         self.peaked = [isinstance(shape, Unimodal) for shape in shapes.values()]
         # Every condition as a window on the unknowns, which run level by level.
-        row, level = np.nonzero(~np.isnan(bounds.T))
+        stated, level = np.nonzero(~np.isnan(bounds.T))
         steps = np.arange(self.levels - 1) * self.width + self.shaped[:, None]
         self.first = np.r_[level * self.width, steps.ravel()]
-        self.windows = np.pad(rows.coefficients[row], ((0, steps.size), (0, 1)))
-        self.windows[len(row) :, [0, -1]] = -1.0, 1.0
-        self.bounds = np.r_[bounds[level, row], np.zeros(steps.size)]
-        self.equalities = int((row < rows.equalities).sum())
+        self.windows = np.pad(rows.coefficients[stated], ((0, steps.size), (0, 1)))
+        self.windows[len(stated) :, [0, -1]] = -1.0, 1.0
+        self.bounds = np.r_[bounds[level, stated], np.zeros(steps.size)]
+        self.equalities = int((stated < rows.equalities).sum())
         possible = self._possible_turns() if all(map(len, self.allowed)) else None
         if possible is None:
             names = " and ".join(sorted({type(shape).__name__ for shape in shapes.values()}))
@@ -70,8 +70,8 @@ class LinkedShapes:
             own = guesses[:, column, None]
             own[:] = regress(weights[..., None, None], weights[:, None] * own, own)
         result = np.empty(target.shape)
-        for start, own in enumerate(zip(gram, target, current, guesses)):
-            result[start][:, self.order] = self._best(*own)
+        for start, parts in enumerate(zip(gram, target, current, guesses)):
+            result[start][:, self.order] = self._best(*parts)
         return result
 
     def _best(self, gram: Array, target: Array, current: Array, guess: Array) -> Array:

@@ -3,50 +3,29 @@
 from dataclasses import dataclass
 from functools import cached_property
 from textwrap import fill
+from typing import Any, cast
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
+from polyad.diagnostics.determined import Uniqueness
 from polyad.errors import InputError
 from polyad.labels import ByMode
 from polyad.linalg import Array, unit_rows
-from polyad.models import ParalindFit
+from polyad.models import Fit, ParalindFit
 from polyad.models.identify.bands import feasible_bands
 from polyad.models.identify.kruskal import k_rank
 from polyad.models.identify.modes import FittedMode, column_space
 from polyad.models.identify.of_fit import cell_noise, explanations, fitted_modes, headline
-from polyad.models.identify.verdict import BOUNDED, Verdict
+from polyad.models.identify.verdict import BOUNDED
 from polyad.models.paralind_fit import MOST_UNKNOWNS
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Uniqueness:
-    """What can change in a fit without changing how well it fits."""
+class ParalindUniqueness(Uniqueness):
+    """The verdict on PARAFAC or PARALIND, with the evidence."""
 
     fit: ParalindFit
-    verdict: Verdict
-
-    @property
-    def status(self) -> xr.DataArray:
-        """For each component: ``"unique"``, ``"not unique"``, ``"bounded"`` or ``"surface"``."""
-        return self.fit.labels.restore(np.array(self.verdict.status), "component", name="status")
-
-    @property
-    def unique(self) -> ByMode:
-        """For each mode, whether the data determine each component's loadings, up to scale."""
-        firm, labels = ~self.verdict.latent.moving, self.fit.labels
-        return ByMode(self.fit.modes, lambda m: labels.restore(firm[m], "component", name="unique"))
-
-    @property
-    def groups(self) -> list[list[int]]:
-        """The sets of components that can mix."""
-        return [group.tolist() for group in self.verdict.latent.groups if len(group) > 1]
-
-    @property
-    def free_directions(self) -> int:
-        """The dimension of the Jacobian's null space, less the scalings."""
-        return self.verdict.exact.directions
 
     @cached_property
     def _modes(self) -> list[FittedMode]:
@@ -113,13 +92,6 @@ class Uniqueness:
         full[..., used] = values
         return full
 
-    @property
-    def table(self) -> pd.DataFrame:
-        """Each component's status, and whether it is unique in each mode."""
-        table = pd.DataFrame(~self.verdict.latent.moving.T, columns=list(self.fit.modes))
-        table.insert(0, "status", self.verdict.status, allow_duplicates=True)
-        return table.rename_axis("component")
-
     def __repr__(self) -> str:
         ranks = " + ".join(map(str, self.k_ranks.values()))
         reached = "reaches" if self.kruskal else "is below"
@@ -134,11 +106,12 @@ class Uniqueness:
         )
 
 
-def uniqueness(fit: ParalindFit) -> Uniqueness:
+def uniqueness(fit: Any) -> Any:
     """Settle, for each component in each mode, whether the data determine it.
 
     The test is the null space of the model's Jacobian, within H and the equality constraints. It
-    is local, and takes the array as complete.
+    is local, and takes the array as complete. It covers PARAFAC, PARALIND and curve resolution,
+    and refuses other models.
 
     Examples
     --------
@@ -148,12 +121,23 @@ def uniqueness(fit: ParalindFit) -> Uniqueness:
     >>> uniqueness(polyad.Paralind({0: H}).fit(data)).status.values.tolist()
     ['unique', 'not unique', 'not unique']
     """
+    if not isinstance(fit, Fit):
+        raise InputError(
+            f"uniqueness needs a PARAFAC, PARALIND or MCR fit, not a {type(fit).__name__}"
+        )
+    if fit.model.name == "mcr":
+        from polyad.diagnostics.ambiguity import ambiguity
+
+        return ambiguity(cast(Any, fit))
     if not isinstance(fit, ParalindFit):
-        raise InputError(f"uniqueness needs a PARAFAC or PARALIND fit, not a {type(fit).__name__}")
+        raise InputError(
+            f"uniqueness does not cover {type(fit.model).__name__}, only Parafac, Paralind and "
+            "Mcr. See the notes in the fit's summary, and split_half for what is reproducible"
+        )
     verdict = fit.full_verdict
     if verdict is None:
         raise InputError(
             f"the Jacobian of these {fit.rank} components has more than {MOST_UNKNOWNS} unknowns, "
             "which is the limit of uniqueness"
         )
-    return Uniqueness(fit, verdict)
+    return ParalindUniqueness(fit, verdict)

@@ -1,18 +1,28 @@
 """The range of feasible loadings."""
 
+from collections.abc import Hashable
+
 import numpy as np
+import xarray as xr
 from matplotlib.axes import Axes
 
-from polyad.diagnostics.uniqueness import Uniqueness
+from polyad.diagnostics.determined import Uniqueness
+from polyad.errors import InputError, whole_number
 from polyad.labels import Mode
-from polyad.plot.components import loadings, require_result
+from polyad.plot.components import columns, given_or_new, require_result
 
 
-def bands(found: Uniqueness, mode: Mode, *, ax: Axes | None = None) -> Axes:
-    """Draw one mode's loadings, with the band of each bounded component and every status."""
+def bands(found: Uniqueness, mode: Mode, *, sample: int = 0, ax: Axes | None = None) -> Axes:
+    """Draw one mode's loadings, with the band of each bounded component and every status.
+
+    Of the concentrations in curve resolution it draws those of the run at position ``sample``.
+    """
     require_result(found, "Uniqueness", "uniqueness")
-    ax = loadings(found.fit, mode, ax=ax)
-    band, firm = found.bands[mode], found.unique[mode].values
+    fitted, band, firm = found.fit.loadings[mode], found.bands[mode], found.unique[mode].values
+    if fitted.ndim == 3:
+        runs, varying, _ = fitted.dims
+        fitted, band = (_one_run(own, runs, varying, sample) for own in (fitted, band))
+    ax = columns(found.fit, fitted, given_or_new(ax))
     labels = band[band.dims[1]].values
     for component, line in enumerate(ax.lines[-1 - found.fit.rank : -1]):
         if not firm[component]:
@@ -27,3 +37,12 @@ def bands(found: Uniqueness, mode: Mode, *, ax: Axes | None = None) -> Axes:
         for text, label in zip(legend.get_texts(), ax.get_legend_handles_labels()[1]):
             text.set_text(label)
     return ax
+
+
+def _one_run(array: xr.DataArray, runs: Hashable, varying: Hashable, sample: int) -> xr.DataArray:
+    """One run, on its own axis if it has one."""
+    if whole_number(sample, "sample", 0) >= array.sizes[runs]:
+        raise InputError(f"sample must be a position below {array.sizes[runs]}, not {sample}")
+    array = array.isel({runs: sample})
+    own = array.coords.get(f"{varying}_labels")
+    return array if own is None else array.assign_coords({varying: own.variable})

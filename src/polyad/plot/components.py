@@ -35,8 +35,11 @@ def loadings(fit: Any, mode: Mode, *, ax: Axes | None = None) -> Axes:
     >>> loadings(fit, "emission", ax=Figure().subplots()).get_xlabel()
     'emission (nm)'
     """
-    ax = given_or_new(ax)
-    array = fit.loadings[mode]
+    return columns(fit, fit.loadings[mode], given_or_new(ax))
+
+
+def columns(fit: Any, array: Any, ax: Axes) -> Axes:
+    """Draw one of a fit's (level, component) arrays."""
     name = str(array.dims[0])
     axis = array[name]
     continuous = axis.dtype.kind in "iufM" and name != fit.sample_mode
@@ -88,7 +91,7 @@ def given_or_new(ax: Axes | None) -> Axes:
 
 def require_result(given: object, kind: str, function: str) -> None:
     """Raise unless a plot was given a result of the class with this name."""
-    if type(given).__name__ != kind:
+    if kind not in (own.__name__ for own in type(given).__mro__):
         raise InputError(f"this plot draws the result of {function}, not a {type(given).__name__}")
 
 

@@ -27,17 +27,28 @@ def feasible_bands(
 ) -> list[Array]:
     """For each mode, the (lower or upper, component, level) envelope, at the fitted lengths."""
     bands = [np.array([mode.loadings, mode.loadings]) for mode in modes]
+    for visited in equivalent_solutions(modes, groups, noise):
+        for band, own, fitted in zip(bands, visited, modes):
+            widen(band, unit_rows(own.loadings) * norms(fitted.loadings)[:, None])
+    return bands
+
+
+def widen(band: Array, loadings: Array) -> None:
+    """Make a (lower or upper, …) envelope hold the loadings too."""
+    band[0], band[1] = np.minimum(band[0], loadings), np.maximum(band[1], loadings)
+
+
+def equivalent_solutions(
+    modes: Sequence[FittedMode], groups: Sequence[Array], noise: float
+) -> Iterator[Sequence[FittedMode]]:
+    """Every feasible solution that the walks visit."""
     cosines, lengths = cosines_of(modes), [norms(mode.loadings) for mode in modes]
     errors = [np.sqrt(noise * error_covariance(cosines, m).diagonal()) for m in range(len(modes))]
     slack = [ERRORS_ALLOWED * error / (product(lengths) + TINY) + 1e-7 for error in errors]
     for group in groups:
         origin = Jacobian(modes, group)
         for mode, place, aim in _aims(origin):
-            for visited in _walk(origin, slack, mode, place, aim):
-                for band, own, length in zip(bands, visited, lengths):
-                    loadings = unit_rows(own.loadings) * length[:, None]
-                    band[0], band[1] = np.minimum(band[0], loadings), np.maximum(band[1], loadings)
-    return bands
+            yield from _walk(origin, slack, mode, place, aim)
 
 
 def _aims(jacobian: Jacobian) -> Iterator[tuple[int, int, Array]]:

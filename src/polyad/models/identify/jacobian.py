@@ -96,7 +96,7 @@ class Jacobian:
         for n, (part, unit) in enumerate(zip(self.parts, self.units)):
             gram[part, part] = np.kron(product(without(self.cosines, n)), np.eye(unit.shape[1]))
         for n, m in combinations(range(len(self.units)), 2):
-            link = product(without(self.cosines, n, m))
+            link = product([np.ones_like(self.cosines[0]), *without(self.cosines, n, m)])
             cross = np.einsum("rs,si,rj->risj", link, self.units[n], self.units[m])
             gram[self.parts[n], self.parts[m]] = cross = cross.reshape(
                 self.units[n].size, self.units[m].size

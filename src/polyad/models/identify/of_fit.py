@@ -9,6 +9,7 @@ import numpy as np
 from polyad.constraints import Axis, Closure, Fixed, Smooth
 from polyad.labels import listed
 from polyad.linalg import Array, parameter_count
+from polyad.models.fit import Fit
 from polyad.models.identify.modes import FittedMode
 from polyad.models.identify.verdict import BOUNDED, NOT_UNIQUE, SURFACE, UNIQUE, Verdict
 
@@ -50,7 +51,7 @@ def spare_cells(fit: "ParalindFit") -> int:
     return int(counts[0].sum()) - parameter_count(levels, profiles, fit.rank)
 
 
-def mean_weight(fit: "ParalindFit") -> float:
+def mean_weight(fit: Fit) -> float:
     """Roughly, the mean weight of a cell, with missing cells counted as zero."""
     cells = prod(np.count_nonzero(fit.arrays[f"observed_{m}"][1]) for m in range(len(fit.modes)))
     weights = fit.arrays["weights"][1] if "weights" in fit.arrays else np.ones(1)

@@ -106,7 +106,7 @@ def _suspects(cosines: Array, present: Array) -> Array:
     own = cosines[:, present[:, None], present]
     independence = np.linalg.eigvalsh(own)[:, 0]
     best = np.argsort(independence)[-2:]
-    if independence[best].min() < 1e3 * NULL:
+    if len(cosines) < 3 or independence[best].min() < 1e3 * NULL:
         return present
     proportional = abs(product(without(own, *best))) > 1 - NULL
     return present[proportional.sum(axis=1) > 1]

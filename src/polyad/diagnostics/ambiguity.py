@@ -1,0 +1,159 @@
+"""The rotational ambiguity of curve resolution: the bands that its constraints leave."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from textwrap import fill
+
+import numpy as np
+import xarray as xr
+
+from polyad.constraints import Block, Fixed
+from polyad.diagnostics.determined import Uniqueness
+from polyad.errors import InputError
+from polyad.labels import ByMode
+from polyad.linalg import TINY, Array, norms
+from polyad.models.identify.bands import equivalent_solutions, widen
+from polyad.models.identify.modes import FittedMode, cosines_of
+from polyad.models.identify.of_fit import headline, mean_weight
+from polyad.models.identify.verdict import BOUNDED, NOT_UNIQUE, UNIQUE, Freedom, Verdict, freedom
+from polyad.models.mcr.fit import McrFit
+from polyad.models.mcr.project import of_any_run
+from polyad.models.mcr.remarks import rate_notes
+from polyad.models.mcr.runs import RunsBlock
+
+MOST_COMPONENTS = 12
+NARROW = 0.02
+"""A band that is nowhere wider than this share of its column's peak counts as a single curve."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class McrUniqueness(Uniqueness):
+    """The verdict on curve resolution, which rests on the widths of its bands."""
+
+    fit: McrFit
+    envelopes: dict[int, Array]
+
+    @cached_property
+    def bands(self) -> ByMode:
+        """For each mode, the loadings' range, with ``bound`` as a first axis.
+
+        Each column keeps its fitted length, unless closure or a known value sets its scale. The
+        range is NaN where nothing limits a component.
+        """
+
+        def array(mode: int) -> xr.DataArray:
+            axes = self.fit.arrays[f"loadings_{mode}"][0]
+            band = self.fit.labels.restore(self.envelopes[mode].copy(), "bound", *axes, name="band")
+            return band.assign_coords(bound=["lower", "upper"])
+
+        return ByMode(self.fit.modes, array)
+
+    def __repr__(self) -> str:
+        table = self.table
+        for mode in self.fit.runs().modes[1:]:
+            widths = _widths(self.envelopes[mode], self.fit.arrays[f"loadings_{mode}"][1])
+            table[f"{self.fit.modes[mode]} band"] = [f"{w:.1%}".replace("nan%", "") for w in widths]
+        notes = ["A band's figure is its greatest width, as a share of the column's peak."]
+        if set(self.verdict.status) != {UNIQUE}:
+            notes += rate_notes(self.fit) if self.fit.model.kinetics else []
+            notes += ["More runs, absent species, known values, unimodality or closure narrow it."]
+        lines = [f"Uniqueness: {headline(self.verdict)}", table.to_string()]
+        return "\n".join([*lines, *(fill(note, 96) for note in notes)])
+
+
+def ambiguity(fit: McrFit) -> McrUniqueness:
+    """The feasible bands of a fit, and the verdict that follows from them."""
+    if fit.rank > MOST_COMPONENTS:
+        raise InputError(
+            f"uniqueness covers Mcr up to {MOST_COMPONENTS} components, not {fit.rank}"
+        )
+    runs, blocks = fit.runs(), _blocks(fit)
+    modes = [
+        FittedMode(own.reshape(-1, fit.rank)[block.axis.used].T, block.axis, block.constraints)
+        for own, block in zip(fit.factors(), blocks)
+    ]
+    exact = freedom(modes, cosines_of(modes), 2 * MOST_COMPONENTS**2)
+    assert exact is not None
+    bounded = modes[0].bounded() | modes[1].bounded()
+    limited: Array = np.zeros(fit.rank, dtype=bool)
+    # Profiles that depend on each other let the other mode leave its span, and the walks with it.
+    cosines = cosines_of(modes)
+    for group in exact.groups:
+        independent = np.linalg.eigvalsh(cosines[:, group[:, None], group]).min() > 1e-12
+        limited[group] = independent and len(group) > 1 and bounded[group].any()
+    groups = [group for group in exact.groups if limited[group[0]]]
+    envelopes = _envelopes(fit, modes, blocks, groups)
+    open_ = (exact.moving & ~limited) | _open_under_kinetics(fit)
+    moving = np.zeros((3, fit.rank), dtype=bool)
+    for mode, unlimited in zip(runs.modes, open_[[0, 0, 1]]):
+        envelopes[mode][..., unlimited] = np.nan
+        moving[mode] = ~(_widths(envelopes[mode], fit.arrays[f"loadings_{mode}"][1]) <= NARROW)
+    moving[runs.modes[0]] &= moving[runs.modes[1]]
+    loose = moving.any(axis=0)
+    status = np.where(open_.any(axis=0), NOT_UNIQUE, np.where(loose, BOUNDED, UNIQUE))
+    mixing = [group for group in exact.groups if loose[group].any()]
+    verdict = Verdict(exact, Freedom(moving, mixing, exact.directions), status.tolist())
+    return McrUniqueness(fit, verdict, envelopes)
+
+
+def _blocks(fit: McrFit) -> tuple[RunsBlock, Block]:
+    """What binds the concentrations, the scheme included, and the spectra."""
+    runs, labels, kinetics = fit.runs(), fit.labels, fit.model.kinetics
+    given = fit.model.on_concentrations(labels)
+    constraints = [
+        *of_any_run(given, fit.rank, kinetics),
+        *(c for c in given if isinstance(c, Fixed)),
+    ]
+    if kinetics is not None:
+        held = list(range(len(kinetics.absorbing)))
+        constraints.append(Fixed(fit.factors()[0][..., held], components=held))
+    channel = runs.modes[2]
+    axis = replace(runs.whole_axis(labels, channel), positions=labels.positions(channel))
+    axis = replace(axis, used=fit.arrays[f"observed_{channel}"][1] > 0)
+    on_channels = fit.model.constraints_by_mode(labels)[channel]
+    return runs.block(fit.rank, constraints), Block(axis, fit.rank, on_channels)
+
+
+def _envelopes(
+    fit: McrFit, modes: Sequence[FittedMode], blocks: tuple[RunsBlock, Block], groups: list[Array]
+) -> dict[int, Array]:
+    """By mode, the lowest and highest loadings among the equivalent solutions."""
+    runs, rank = fit.runs(), fit.rank
+    rows, channels = (len(block.axis.points) for block in blocks)
+    spare = fit.arrays["observed_0"][1].sum() - rank * (rows + channels - rank)
+    # Padding is no gap, so it does not thin the information.
+    weight = mean_weight(fit) / runs.observed[np.ix_(*map(runs.observed.any, (1, 0)))].mean()
+    pinned = blocks[0].pinned | blocks[1].pinned
+    fitted = {mode: fit.arrays[f"loadings_{mode}"][1] for mode in runs.modes}
+    envelopes = {mode: np.array([own, own]) for mode, own in fitted.items()}
+    for visited in equivalent_solutions(
+        modes, groups, fit.loss / spare / weight if spare > 0 else 0.0
+    ):
+        profiles, spectra = (
+            own.loadings
+            * np.where(pinned, 1.0, norms(was.loadings) / (norms(own.loadings) + TINY))[:, None]
+            for own, was in zip(visited, modes)
+        )
+        profiles = blocks[0].unrolled(profiles, runs.observed)
+        found = runs.areas(profiles), profiles, blocks[1].finished(spectra).T
+        for mode, own in zip(runs.modes, found):
+            widen(envelopes[mode], own)
+    return envelopes
+
+
+def _open_under_kinetics(fit: McrFit) -> Array:
+    """The (factor, component) that change with constants which the data do not settle."""
+    open_ = np.zeros((2, fit.rank), dtype=bool)
+    if fit.model.kinetics is not None:
+        open_ |= fit.arrays["moved_by_exchange"][1]
+        open_[:, : len(fit.model.kinetics.absorbing)] |= np.isinf(fit.rate_errors.values).any()
+    return open_
+
+
+def _widths(band: Array, loadings: Array) -> Array:
+    """Each component's greatest width, as a share of its peak; NaN if it has no band."""
+    widths, peaks = (
+        np.fmax.reduce(abs(own).reshape(-1, own.shape[-1])) for own in (band[1] - band[0], loadings)
+    )
+    return widths / (peaks + TINY)

@@ -1,0 +1,1 @@
+"""Multivariate curve resolution: concentrations of each run, and spectra that the runs share."""

@@ -1,0 +1,163 @@
+"""Curve resolution on given cells: the search, and the conventions of the result."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from polyad.cells import Cells
+from polyad.constraints import Block
+from polyad.engine import (
+    Auto,
+    GaussNewton,
+    Monitor,
+    Point,
+    Problem,
+    Search,
+    StandIn,
+    State,
+    StopReason,
+    search,
+)
+from polyad.engine.loop import EXACT_SHARE
+from polyad.engine.problem import take
+from polyad.engine.steppers import Stepper
+from polyad.labels import Stored
+from polyad.linalg import Array, component_sizes, norms, solve_rows
+from polyad.models.fit import Record, cell_arrays
+from polyad.models.mcr.fit import McrFit
+from polyad.models.mcr.runs import Runs, RunsBlock
+from polyad.models.mcr.starts import arranged, distinctions, purest_starts
+from polyad.models.mcr.unfolded import Layout, Unfolded
+from polyad.models.multilinear.problem import Multilinear
+from polyad.models.options import Options
+from polyad.models.plan import Plan
+from polyad.operands import Data
+
+if TYPE_CHECKING:
+    from polyad.models.mcr.model import Mcr
+
+SAME_LOSS = 1e-8
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _NewtonLast(Auto):
+    """Along the mixings that only a few bounds resist, sweeps gain too little to tell the end."""
+
+    def stepper(self, problem: Problem, point: Point, near: bool) -> Stepper:
+        linear = isinstance(problem, Multilinear) and all(own.linear for own in problem.blocks)
+        if near and linear and np.isfinite(problem.newton_cost(len(point.loss))):
+            return GaussNewton().stepper(problem, point, near)
+        return super().stepper(problem, point, near)
+
+
+@dataclass(frozen=True)
+class McrPlan(Plan[McrFit]):
+    """The state is the concentrations on the rows of all runs, then the spectra."""
+
+    model: "Mcr"
+    cells: Cells
+    runs: Runs
+    blocks: tuple[RunsBlock, Block]
+    options: Options
+    start: str | tuple[Array | None, Array | None]
+    """The name of a method, or given concentrations and spectra."""
+
+    @cached_property
+    def layout(self) -> Layout:
+        """The rows of the operand that are fitted."""
+        used = [self.cells.counts[mode] > 0 for mode in self.runs.modes[:2]]
+        return Layout(self.runs.modes, self.blocks[0].kept[np.ix_(*used)])
+
+    def problem(self, operand: Data) -> Problem:
+        return Multilinear(Unfolded(operand, self.layout), self.blocks)
+
+    def search(self, operand: Data, monitor: Monitor | None) -> Search:
+        problem, starts = self.problem(operand), self._starts(Unfolded(operand, self.layout))
+        rough = StandIn(problem, lambda state: state, faithful=True)
+        run = partial(search, problem, _NewtonLast(), rule=self.options.rule, stand_in=rough)
+        found = run(starts=starts, monitor=monitor)
+        tied = (
+            found.loss[0]
+            <= found.loss[found.winner] * (1 + SAME_LOSS) + EXACT_SHARE * operand.total
+        )
+        if found.winner and tied and found.stop_reason != StopReason.INTERRUPTED:
+            # Of solutions that fit alike, the first start's does not depend on the seed.
+            return with_winner(found, run(starts=take(starts, np.array([0]))), 0)
+        return found
+
+    def _starts(self, operand: Unfolded) -> State:
+        rng, count = np.random.default_rng(self.options.seed), self.options.starts
+        if self.start == "auto":
+            return purest_starts(operand, self.blocks, count, rng)
+        if isinstance(self.start, str):
+            drawn = rng.random((count, self.model.rank, operand.shape[1]))
+            return arranged(completed(operand, [None, drawn]), self.blocks, rng)
+        return completed(operand, [None if own is None else own[None] for own in self.start])
+
+    def modelled(self, state: State) -> Array:
+        return np.stack([self.layout.folded(other.T @ own) for own, other in zip(*state[:2])])
+
+    def centred(self, state: State, modes: Collection[int]) -> State:
+        if self.runs.modes[2] not in modes or self.blocks[1].constraints:
+            return state
+        return state[0], state[1] - state[1].mean(axis=2, keepdims=True), *state[2:]
+
+    def fit(self, operand: Data, found: Search, record: Record) -> McrFit:
+        factors = [
+            # Nearly singular normal equations meet equalities only to their own rounding.
+            block.project(own)[0][0] if block.rows.equalities and block.linear else own[0]
+            for own, block in zip(found.state, self.blocks)
+        ]
+        return self._assembled(record, standardised(factors, *self.blocks), {})
+
+    def _assembled(
+        self, record: Record, factors: Sequence[Array], more: dict[str, Stored]
+    ) -> McrFit:
+        runs, (sample, varying, channel) = self.runs, self.runs.modes
+        concentrations = self.blocks[0].unrolled(factors[0], runs.observed)
+        spectra = self.blocks[1].finished(factors[1]).T.copy()
+        arrays: dict[str, Stored] = {
+            f"loadings_{sample}": ((sample, "component"), runs.areas(concentrations)),
+            f"loadings_{varying}": ((sample, varying, "component"), concentrations),
+            f"loadings_{channel}": ((channel, "component"), spectra),
+            "zero_rows": ((sample, varying), runs.zero),
+        }
+        arrays |= cell_arrays(self.cells, sample) | more
+        return McrFit(self.model, self.cells.labels, record, arrays)
+
+
+def completed(operand: Unfolded, factors: Sequence[Array | None]) -> State:
+    """Both factors, with free least squares for the one that is lacking."""
+    given = next(own for own in factors if own is not None)
+    known = [given, given]
+    return tuple(
+        solve_rows(operand.gram(known, mode), operand.contract(known, mode)) if own is None else own
+        for mode, own in enumerate(factors)
+    )
+
+
+def with_winner(found: Search, other: Search, start: int) -> Search:
+    """The search, with the result of a further single start in the place of one of its own."""
+    loss = np.where(np.arange(len(found.loss)) == start, other.loss[0], found.loss)
+    return replace(found, state=other.state, stop_reason=other.stop_reason, winner=start, loss=loss)
+
+
+def standardised(factors: Sequence[Array], rows: Block, channels: Block) -> list[Array]:
+    """Spectra of length one and mostly positive, largest component first, unless constrained.
+
+    ``rows`` binds the last components. Any before them belong to a scheme, and stay as they are.
+    """
+    profiles, spectra = factors
+    held = len(spectra) - rows.rank
+    scales, order = np.ones(len(spectra)), np.arange(len(spectra))
+    lengths, sizes = norms(spectra[held:]), component_sizes(factors)
+    scales[held:] = np.where(rows.pinned | channels.pinned[held:] | (lengths == 0), 1.0, lengths)
+    scales[held:][~rows.signed & ~channels.signed[held:] & (spectra[held:].sum(axis=1) < 0)] *= -1
+    marks = distinctions([rows]) + rows.rank * distinctions([channels])[held:]
+    for mark in set(marks):
+        own = held + np.flatnonzero(marks == mark)
+        order[own] = own[np.argsort(-sizes[own], kind="stable")]
+    return [(profiles * scales[:, None])[order], (spectra / scales[:, None])[order]]
