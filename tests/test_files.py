@@ -116,13 +116,13 @@ def test_unreadable_files_are_named(tmp_path):
     with (tmp_path / "huge.npy").open("wb") as stream:
         header = {"descr": "<f8", "fortran_order": False, "shape": (10**5,) * 3}
         np.lib.format.write_array_header_1_0(stream, header)
-    for name in "junk.nc", "junk.npy", "junk.npz", "junk.txt":
+    for name in "junk.nc", "junk.npy", "junk.npz", "junk.doc":
         (tmp_path / name).write_text("not an array")
     for name, message in {
         "objects.npy": "not real numbers",
         "huge.npy": "too large for memory",
         "absent.nc": "no such file",
-        "junk.txt": "unknown file type",
+        "junk.doc": "unknown file type",
         **dict.fromkeys(["junk.nc", "junk.npy", "junk.npz"], "cannot be read"),
     }.items():
         with pytest.raises(InputError, match=f"{name}.*{message}"):

@@ -1,5 +1,6 @@
 """The command line: its arguments and help. The work is in ``commands``, imported when needed."""
 
+import re
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -19,9 +20,23 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-Data = Annotated[Path, typer.Argument(help="A netCDF, .npy or .npz file.")]
+Data = Annotated[
+    Path,
+    typer.Argument(
+        help="A CSV, Excel, MATLAB, netCDF, Zarr or NumPy file, or a folder of samples."
+    ),
+]
 Variable = Annotated[
     str | None, typer.Option("--variable", "-v", help="Which array of the file to use.")
+]
+Reading = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--read",
+        metavar="OPTION=VALUE",
+        help="How to read an ambiguous file, as in --read decimal=, or --read modes=sample,time. "
+        "Also value, header, dates, align, skip, names and excluded. Repeatable.",
+    ),
 ]
 Folder = Annotated[Path, typer.Option("--output", "-o", help="The folder for the results.")]
 Constraints = Annotated[
@@ -31,6 +46,7 @@ Constraints = Annotated[
 Weights = Annotated[str | None, typer.Option(help="The array of the file that holds cell weights.")]
 Starts = Annotated[int | None, typer.Option(help="How many starts to run.  [default: 10]")]
 Seed = Annotated[int | None, typer.Option(help="The seed of the starts.  [default: 0]")]
+_READING_OPTION = r"(?<= )(?:modes|value|header|decimal|dates|align|skip)="
 
 
 def _show_version(wanted: bool) -> None:
@@ -58,11 +74,13 @@ def demo(output: Folder = Path("polyad-demo")) -> None:
 
 
 @app.command(epilog="Example: polyad info study.nc")
-def info(file: Annotated[Path, typer.Argument(help="A data file or a saved fit.")]) -> None:
+def info(
+    file: Annotated[Path, typer.Argument(help="A data file or a saved fit.")], read: Reading = None
+) -> None:
     """Describe the arrays in a data file, or summarise a saved fit."""
-    from polyad.cli import commands
+    from polyad.cli import commands, inputs
 
-    commands.info(file)
+    commands.info(file, inputs.reading_options(read))
 
 
 @app.command(epilog="Example: polyad fit study.nc --rank 3 --constraint nonneg -o out")
@@ -76,6 +94,7 @@ def fit(
         Path | None, typer.Option("--model", "-m", help="Fit the model in this TOML file.")
     ] = None,
     variable: Variable = None,
+    read: Reading = None,
     constraint: Constraints = None,
     weights: Weights = None,
     starts: Starts = None,
@@ -100,11 +119,11 @@ def fit(
         ),
     ] = None,
 ) -> None:
-    """Fit a model, and write the fit, CSV tables and a plot."""
+    """Fit a model, and write the fit, CSV and Excel tables, and a plot."""
     from polyad.cli import commands, inputs, placing
 
     options = {"starts": starts, "seed": seed, "tol": tol, "max_iter": max_iter}
-    job = inputs.job(model, rank, constraint or [], variable, weights, options)
+    job = inputs.job(model, rank, constraint or [], variable, weights, options, read)
     if scheduler is not None and stream is False:
         raise InputError("--scheduler streams the data, so it cannot go with --no-stream")
     with placing.connected(scheduler):
@@ -125,6 +144,7 @@ def rank(
         ),
     ] = None,
     variable: Variable = None,
+    read: Reading = None,
     constraint: Constraints = None,
     weights: Weights = None,
     starts: Starts = None,
@@ -140,19 +160,20 @@ def rank(
     files: list[Path | None] = [*(model or [])] or [None]
     options = {"starts": starts, "seed": seed}
     jobs = [
-        inputs.job(file, None if file else 1, constraint or [], variable, weights, options)
+        inputs.job(file, None if file else 1, constraint or [], variable, weights, options, read)
         for file in files
     ]
     commands.rank(data, jobs, ranks, workers, output)
 
 
-@app.command(epilog="Example: polyad calibrate out/fit.nc study.nc --variable Y")
+@app.command(epilog="Example: polyad calibrate out/fit.nc concentrations.csv")
 def calibrate(
     fit: Annotated[Path, typer.Argument(help="A saved fit.")],
     concentrations: Annotated[
         Path, typer.Argument(help="A file with known (sample, analyte) concentrations.")
     ],
     variable: Variable = None,
+    read: Reading = None,
     output: Annotated[
         Path | None,
         typer.Option(
@@ -164,9 +185,11 @@ def calibrate(
     ] = False,
 ) -> None:
     """Regress known concentrations on the scores of a fit."""
-    from polyad.cli import commands
+    from polyad.cli import commands, inputs
 
-    commands.calibrate(fit, concentrations, variable, output, intercept)
+    commands.calibrate(
+        fit, concentrations, variable, output, intercept, inputs.reading_options(read)
+    )
 
 
 @app.command(epilog="Example: polyad predict out/calibration.nc new.nc -o predicted.csv")
@@ -176,8 +199,9 @@ def predict(
     ],
     data: Data,
     variable: Variable = None,
+    read: Reading = None,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="A CSV file for the table.")
+        Path | None, typer.Option("--output", "-o", help="A CSV or Excel file for the table.")
     ] = None,
     weights: Annotated[
         str | None, typer.Option(help="The array of the file that holds cell weights.")
@@ -187,9 +211,11 @@ def predict(
     ] = 0,
 ) -> None:
     """Give the scores or concentrations of new samples."""
-    from polyad.cli import commands
+    from polyad.cli import commands, inputs
 
-    commands.predict(fit, data, variable, output, weights, interferents)
+    commands.predict(
+        fit, data, variable, output, weights, interferents, inputs.reading_options(read)
+    )
 
 
 def _option(text: str, metavar: str | None = None) -> Any:
@@ -283,7 +309,10 @@ def main() -> None:
     try:
         app(prog_name="polyad")
     except (InputError, OSError) as error:
-        sys.exit(f"Error: {error}")
+        # The library names its options as Python does.
+        option = re.search(_READING_OPTION, str(error)) if sys.argv[1:2] != ["eem"] else None
+        hint = f"\nOn the command line, that is --read {option[0]}..." if option else ""
+        sys.exit(f"Error: {error}{hint}")
     except MemoryError:
         sys.exit("Error: the problem is too large for this machine's memory")
     except KeyboardInterrupt:

@@ -3,7 +3,7 @@
 import re
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,9 @@ import xarray as xr
 import polyad
 from polyad.cli.inputs import (
     load_fit,
+    named_like,
     on_fitted_levels,
+    on_fitted_samples,
     read_suitable,
     selected,
     spread_constraints,
@@ -22,17 +24,21 @@ from polyad.cli.inputs import (
 from polyad.cli.outputs import (
     report,
     require_folder,
+    require_no_input,
     require_replaceable,
     write_figure,
     write_results,
 )
 from polyad.errors import ConvergenceWarning, InputError, Interrupted, UniquenessWarning
-from polyad.io.arrays import NETCDF, contents, read
+from polyad.io.arrays import NETCDF, chosen, contents
+from polyad.io.entry import Entry
 from polyad.io.files import replacing
+from polyad.io.layout import Layout
 from polyad.io.model_file import ModelFile
 from polyad.io.saved import is_saved, load
-from polyad.io.tables import frame, write_csv
-from polyad.labels import Labels, default_modes, show
+from polyad.io.tables import frame, write_csv, write_workbook
+from polyad.io.tabular.levels import names_samples
+from polyad.labels import Labels, listed, show
 from polyad.models import Fit
 
 
@@ -55,21 +61,25 @@ def demo(output: Path) -> None:
     report([output / "data.nc", output / "calibration.nc", *write_results(fitted, output)])
 
 
-def info(path: Path) -> None:
+def info(path: Path, reading: Mapping[str, Any]) -> None:
     """Print what a file holds."""
     if path.suffix.lower() in NETCDF and is_saved(path):
         saved = load(path)
         print(saved if isinstance(saved, Fit) else f"{saved.fit}\n\n{saved}")
         return
-    with contents(path) as found:
-        entries = dict(found)
-    print(f"{path}: {len(entries)} array{'s' * (len(entries) != 1)}")
-    for name, entry in entries.items():
-        print(f"\n{name}: {entry}, {entry.dtype}")
-        try:
-            _describe(read(path, name))
-        except InputError as error:
-            print(f"  not read: {error}")
+    layout = Layout.of(reading)
+    with contents(path, layout) as entries:
+        main = [name for name, entry in entries.items() if not entry.aside] or list(entries)
+        print(f"{path}: {len(main)} array{'s' * (len(main) != 1)}")
+        for name in main:
+            entry = entries[name]
+            print(f"\n{name}" + ("" if entry.fault else f": {entry}, {entry.dtype}"))
+            try:
+                _describe(chosen(entries, name, layout))
+            except InputError as error:
+                print(f"  not read: {error}")
+        if others := [name for name in entries if name not in main]:
+            print(f"\nAlso, by name: {listed(others, 20)}")
 
 
 def _describe(array: xr.DataArray) -> None:
@@ -102,6 +112,7 @@ def fit(
     require_folder(output)
     for name in ("fit.nc", "interrupted.nc"):
         require_replaceable(output / name)
+    require_no_input(output / "fit.xlsx", path)
     if stream is None and job.model.cannot_stream():
         stream = False
     data, weights = selected(path, job, stream)
@@ -135,7 +146,7 @@ def rank(
     if output is not None:
         require_folder(output)
     first = jobs[0]
-    if len({repr((job.variable, job.weights, job.cells)) for job in jobs}) > 1:
+    if len({repr((job.variable, job.weights, job.cells, job.reading)) for job in jobs}) > 1:
         raise InputError("the model files must have the same [data] table, or they cannot compare")
     if len(jobs) > 1 and ranks is not None:
         raise InputError("give either --ranks, or several model files as the candidates")
@@ -169,25 +180,30 @@ def _ranks(text: str) -> list[int]:
 
 
 def calibrate(
-    fit_path: Path, y_path: Path, variable: str | None, output: Path | None, intercept: bool
+    fit_path: Path,
+    y_path: Path,
+    variable: str | None,
+    output: Path | None,
+    intercept: bool,
+    reading: Mapping[str, Any],
 ) -> None:
     """Calibrate, and save the fit with its regressions."""
     output = output or fit_path.with_name("calibration.nc")
     if output.is_dir() or not output.suffix:
         output = output / "calibration.nc"
     require_replaceable(output)
-    if output.exists() and any(
-        path.exists() and output.samefile(path) for path in (fit_path, y_path)
-    ):
-        raise InputError(f"{output} is an input, and would be overwritten; choose another output")
+    require_no_input(output, fit_path, y_path)
     fitted = load_fit(fit_path)
     sample = fitted.sample_mode
-    y: Any = read_suitable(
-        y_path, variable, lambda _, e: len(e.sizes) <= 2 and bool({sample, "mode_0"} & set(e.sizes))
-    )
-    if y.dims == default_modes(y.ndim) and y.ndim in (1, 2):
-        y = xr.DataArray(y.values, dims=(sample, "analyte")[: y.ndim])
-    y = on_fitted_levels(y, fitted, [sample])
+
+    def suits(_: str, entry: Entry) -> bool:
+        sizes = [n for m, n in entry.sizes.items() if m in (sample, "mode_0") or names_samples(m)]
+        return (
+            len(entry.sizes) <= 2
+            and max(sizes, default=0) >= fitted.labels.shape[fitted.labels.position(sample)]
+        )
+
+    y = on_fitted_samples(read_suitable(y_path, variable, reading, suits), fitted)
     with warnings.catch_warnings(action="ignore", category=UniquenessWarning):  # It is printed.
         calibration = polyad.calibrate(fitted, y, intercept=intercept or None)
     print(calibration)
@@ -202,26 +218,30 @@ def predict(
     output: Path | None,
     weights: str | None,
     interferents: int,
+    reading: Mapping[str, Any],
 ) -> None:
     """Print the scores or concentrations of new samples."""
     if output is not None:
         if output.is_dir() or not output.suffix:
             output = output / "predictions.csv"
-        if output.suffix.lower() != ".csv":
-            raise InputError(f"predictions are written as CSV, so {output} must end in .csv")
+        if output.suffix.lower() not in (".csv", ".xlsx"):
+            raise InputError(f"predictions are a table, so {output} must end in .csv or .xlsx")
+        require_no_input(output, path)
     saved = load(saved_path)
     fitted = saved if isinstance(saved, Fit) else saved.fit
     new = read_suitable(
         path,
         variable,
+        reading,
         lambda name, entry: len(entry.sizes) >= len(fitted.modes) and name != weights,
         fitted.labels.name,
     )
     held = [mode for mode in fitted.modes if mode != fitted.sample_mode]
-    if new.dims == default_modes(new.ndim) and new.ndim in (len(held), len(held) + 1):
-        new = xr.DataArray(new.values, dims=held if new.ndim == len(held) else fitted.modes)
+    new = named_like(new, held if new.ndim == len(held) else fitted.modes)
     given = (
-        None if weights is None else on_fitted_levels(weights_for(new, path, weights), fitted, held)
+        None
+        if weights is None
+        else on_fitted_levels(weights_for(new, path, weights, reading), fitted, held)
     )
     new = on_fitted_levels(new, fitted, held)
     if interferents and isinstance(saved, Fit):
@@ -243,5 +263,8 @@ def predict(
     if table.isna().any(axis=None):
         print("NaN marks a sample with too few observed cells.")
     if output is not None:
-        write_csv(table, output)
+        if output.suffix.lower() == ".xlsx":
+            write_workbook({"predictions": table}, output)
+        else:
+            write_csv(table, output)
         report([output])

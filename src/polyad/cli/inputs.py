@@ -6,17 +6,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pandas as pd
 import xarray as xr
 
 import polyad
 from polyad.cli.placing import worth_streaming
 from polyad.errors import InputError
-from polyad.io.arrays import contents, read
-from polyad.io.entry import Entry
-from polyad.io.model_file import POSITIONS, ModelFile, read_model
+from polyad.io.arrays import chosen, contents, read, request
+from polyad.io.entry import POSITIONS, Entry
+from polyad.io.layout import Layout
+from polyad.io.model_file import ModelFile, read_model
 from polyad.io.saved import load
-from polyad.labels import Labels, default_modes
-from polyad.models import Fit, ParalindFit
+from polyad.io.tabular.levels import names_samples
+from polyad.labels import Labels, default_modes, listed, show
+from polyad.models import Fit
 
 
 def job(
@@ -26,6 +30,7 @@ def job(
     variable: str | None,
     weights: str | None,
     options: Mapping[str, Any],
+    reading: Sequence[str] | None,
 ) -> ModelFile:
     """What to fit: a model file or a rank, with the command's options laid over it."""
     if model_file is not None and rank is None:
@@ -44,7 +49,18 @@ def job(
         variable=variable or base.variable,
         weights=weights or base.weights,
         options={**base.options, **{k: v for k, v in options.items() if v is not None}},
+        reading={**base.reading, **reading_options(reading)},
     )
+
+
+def reading_options(given: Sequence[str] | None) -> dict[str, str]:
+    """The options of ``polyad.read``, from the texts of ``--read``."""
+    for text in (text for text in given or () if "=" not in text):
+        raise InputError(f"--read takes OPTION=VALUE, as in --read dates=day-first, not {text!r}")
+    pairs = (text.split("=", 1) for text in given or ())
+    options = {name.strip().lower(): value.strip("'\"") for name, value in pairs}
+    Layout.of(options)
+    return options
 
 
 def spread_constraints(model: Any, labels: Labels) -> Any:
@@ -64,20 +80,25 @@ def selected(
     whole = read_suitable(
         path,
         job.variable,
+        job.reading,
         lambda name, entry: len(entry.sizes) >= 3 and name != job.weights,
         stream=stream,
     )
     if job.weights is None:
         return job.select(whole), None
-    weights = weights_for(whole, path, job.weights)
+    weights = weights_for(whole, path, job.weights, job.reading)
     constant = {mode: 0 for mode in whole.dims if mode not in weights.dims}
     spread = weights.broadcast_like(whole).transpose(*whole.dims, ...)
     return job.select(whole), job.select(spread).isel(constant, drop=True)
 
 
-def weights_for(data: xr.DataArray, path: Path, variable: str) -> xr.DataArray:
+def weights_for(
+    data: xr.DataArray, path: Path, variable: str, reading: Mapping[str, Any]
+) -> xr.DataArray:
     """Weights from the data's file. Those of a NumPy file lose their modes of length one."""
-    weights = read(path, variable)
+    weights = read(path, variable, **{k: v for k, v in reading.items() if k != "names"})
+    if "names" in reading and weights.ndim == data.ndim:
+        weights = read(path, variable, **reading)
     if weights.dims != default_modes(weights.ndim):
         return weights
     if weights.ndim != data.ndim or any(a not in (1, b) for a, b in zip(weights.shape, data.shape)):
@@ -88,6 +109,7 @@ def weights_for(data: xr.DataArray, path: Path, variable: str) -> xr.DataArray:
 def read_suitable(
     path: Path,
     variable: str | None,
+    reading: Mapping[str, Any],
     suits: Callable[[str, Entry], bool],
     usual: str | None = None,
     stream: bool | None = False,
@@ -96,16 +118,70 @@ def read_suitable(
 
     With ``stream`` it stays on disk, and with None it does if that is worth it.
     """
-    if variable is None:
-        with contents(path) as entries:
-            suitable = [name for name, entry in entries.items() if suits(name, entry)]
-        variable = usual if usual in suitable else suitable[0] if len(suitable) == 1 else None
-        if variable is not None and len(entries) > 1:
-            print(f"Using variable {variable!r} of {path}.", file=sys.stderr)
-    if stream is None:
-        with contents(path) as entries:
+    layout, variable = request(path, variable, reading)
+    with contents(path, layout) as entries:
+        main = [name for name, entry in entries.items() if not entry.aside]
+        if variable is None:
+            suitable = [name for name in main if suits(name, entries[name])]
+            variable = usual if usual in suitable else suitable[0] if len(suitable) == 1 else None
+            if variable is not None and len(main) > 1:
+                print(f"Using variable {variable!r} of {path}.", file=sys.stderr)
+        if stream is None:
             stream = variable in entries and worth_streaming(path, entries[variable])
-    return read(path, variable, lazy=stream)
+        return chosen(entries, variable, layout, stream)
+
+
+def named_like(array: xr.DataArray, modes: Sequence[str]) -> xr.DataArray:
+    """The array with the fit's spelling of its modes, and its names for those that have none."""
+    spelt = {mode.casefold(): mode for mode in modes}
+    names = [
+        mode if mode in modes else spelt.get(str(mode).casefold(), mode) for mode in array.dims
+    ]
+    if len(names) == len(modes):
+        for place, name in enumerate(names):
+            unnamed = name == f"mode_{place}" or modes[place] == f"mode_{place}"
+            alike = names_samples(str(name)) and names_samples(modes[place])
+            if (unnamed or alike) and name not in modes and modes[place] not in names:
+                names[place] = modes[place]
+    renamed = {old: new for old, new in zip(array.dims, names) if old != new}
+    return array.rename(renamed) if len(set(names)) == len(names) else array
+
+
+def on_fitted_samples(y: xr.DataArray, fitted: Fit) -> xr.DataArray:
+    """Concentrations on the fit's samples, matched by label. Those left out are unknown."""
+    sample = fitted.sample_mode
+    if sample not in y.dims and y.ndim:
+        named = [
+            d for d in y.dims if names_samples(str(d)) or str(d).casefold() == sample.casefold()
+        ]
+        y = y.rename({(named or y.dims)[0]: sample})
+    if y.ndim == 1 and "analyte" not in y.coords and sample != "analyte":
+        y = y.assign_coords(analyte=y.name)
+    if y.ndim == 2 and y.dims[1] in ("mode_1", "variable") and "analyte" not in y.coords:
+        y = y.rename({y.dims[1]: "analyte"})
+    levels = fitted.labels.levels(fitted.labels.position(sample))
+    if levels is None or sample not in y.coords or fitted.labels.coords[sample].attrs == POSITIONS:
+        return on_fitted_levels(y, fitted, [sample])
+    mine, theirs = (pd.Index(map(_label_key, own)) for own in (levels, y[sample].values))
+    if not (mine.is_unique and theirs.is_unique):
+        return y
+    found = theirs.get_indexer(mine)
+    absent, extra = mine[found < 0].tolist(), theirs.difference(mine, sort=False).tolist()
+    if absent and extra:
+        raise InputError(
+            f"the labels of the samples do not match: the fit has {listed(absent)}, and the "
+            f"concentrations have {listed(extra)} instead"
+        )
+    if absent:
+        print(f"No concentrations are given for {listed(absent)}.", file=sys.stderr)
+    y = y.isel({sample: found}).assign_coords({sample: levels})
+    return y.where(xr.DataArray(found >= 0, dims=sample))
+
+
+def _label_key(label: Any) -> str:
+    """A label as text, in which the number 1.0 and the file name 1 are the same."""
+    label = pd.Timestamp(label) if isinstance(label, np.datetime64) else label
+    return repr(str(label) if isinstance(label, str) else show(label))
 
 
 def on_fitted_levels(array: xr.DataArray, fitted: Fit, modes: Sequence[str]) -> xr.DataArray:
@@ -122,7 +198,7 @@ def on_fitted_levels(array: xr.DataArray, fitted: Fit, modes: Sequence[str]) -> 
     return array
 
 
-def load_fit(path: Path) -> ParalindFit:
+def load_fit(path: Path) -> Fit:
     """The fit in a saved fit or calibration."""
     saved = load(path)
-    return saved if isinstance(saved, ParalindFit) else saved.fit
+    return saved if isinstance(saved, Fit) else saved.fit

@@ -9,10 +9,10 @@ from typing import Any
 import polyad
 from polyad.cli.inputs import load_fit
 from polyad.errors import InputError
+from polyad.io.export import csv_paths, export
 from polyad.io.files import reading, replacing
 from polyad.io.netcdf import open_netcdf
-from polyad.io.tables import table_paths, write_tables
-from polyad.models import ParalindFit
+from polyad.models import Fit
 
 
 def require_folder(folder: Path) -> None:
@@ -35,13 +35,24 @@ def require_replaceable(path: Path) -> None:
         )
 
 
-def write_results(fitted: ParalindFit, folder: Path) -> list[Path]:
+def require_no_input(output: Path, *inputs: Path) -> None:
+    """Raise if an output is one of the inputs, or would lie among the samples of a folder."""
+    for path in filter(Path.exists, inputs):
+        if output.exists() and output.samefile(path):
+            raise InputError(
+                f"{output} is an input, and would be overwritten; choose another output"
+            )
+        if output.parent.exists() and output.parent.samefile(path):
+            raise InputError(f"{output} would be read as a sample; choose another output")
+
+
+def write_results(fitted: Fit, folder: Path) -> list[Path]:
     """Write the fit, its tables and its plot, and remove the tables of the fit that it replaces."""
     earlier: list[Path] = []
     with suppress(InputError):
-        earlier = table_paths(load_fit(folder / "fit.nc"), folder)
+        earlier = csv_paths(load_fit(folder / "fit.nc"), folder)
     fitted.save(folder / "fit.nc")
-    tables = write_tables(fitted, folder)
+    tables = [*export(fitted, folder), *export(fitted, folder / "fit.xlsx")]
     for stale in set(earlier) - set(tables):
         stale.unlink(missing_ok=True)
     write_figure(polyad.plot.overview(fitted), folder / "loadings.png")

@@ -10,6 +10,12 @@ import numpy as np
 import xarray as xr
 
 from polyad.errors import InputError
+from polyad.memory import require_memory
+
+MOST_CELLS = 2**29
+"""The largest array from a table, a folder or a MATLAB file: 4 GiB of doubles."""
+POSITIONS = {"long_name": "position"}
+"""The attributes of labels that only say where a level stood before a selection."""
 
 
 @dataclass(frozen=True)
@@ -21,9 +27,32 @@ class Entry:
     load: Callable[[], xr.DataArray]
     defer: Callable[[], xr.DataArray] | None = None
     """The array backed by Dask, in the formats that can be read piece by piece."""
+    aside: bool = False
+    """Whether it is a part of another array, such as an axis, and so is read only by name."""
+    fault: str = ""
+    """Why it cannot be read."""
+
+    @staticmethod
+    def of(array: xr.DataArray) -> "Entry":
+        """The entry of an array that has been read."""
+        return Entry({str(m): n for m, n in array.sizes.items()}, array.dtype, lambda: array)
+
+    @staticmethod
+    def refused(fault: object) -> "Entry":
+        """An entry that cannot be read, which need not keep the file's others from being read."""
+        return Entry({}, np.dtype(float), xr.DataArray, fault=str(fault))
 
     def __str__(self) -> str:
-        return " × ".join(f"{size} {mode}" for mode, size in self.sizes.items()) or "one value"
+        shape = " × ".join(f"{size} {mode}" for mode, size in self.sizes.items())
+        return self.fault or shape or "one value"
+
+
+def require_cells(shape: Sequence[int], what: str) -> None:
+    """Raise if an array is past the limit, or does not fit in memory."""
+    if (cells := prod(shape)) > MOST_CELLS:
+        sizes = " × ".join(f"{size:,}" for size in shape)
+        raise InputError(f"{what} is too large: {sizes} cells, and the limit is {MOST_CELLS:,}")
+    require_memory(8.0 * cells, what, "save a part of it in a file of its own")
 
 
 def optional(module: str, task: str) -> Any:

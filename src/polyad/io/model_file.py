@@ -11,7 +11,9 @@ import numpy as np
 import xarray as xr
 
 from polyad.errors import InputError, whole_number
+from polyad.io.entry import POSITIONS
 from polyad.io.files import PathLike, reading
+from polyad.io.layout import OPTIONS, Layout
 from polyad.labels import Labels, same_labels, show
 from polyad.linalg import Array
 from polyad.models import Model, model_from_dict
@@ -19,8 +21,6 @@ from polyad.models.options import Options
 
 FORMAT = 1
 LARGEST_BYTES = 50 * 2**20
-POSITIONS = {"long_name": "position"}
-"""The attributes of labels that only say where a level stood before the selection."""
 SELECTORS = ("from", "to", "keep", "drop", "step")
 
 
@@ -35,6 +35,8 @@ class ModelFile:
     cells: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     options: Mapping[str, Any] = field(default_factory=dict)
     """Arguments for ``model.fit``."""
+    reading: Mapping[str, Any] = field(default_factory=dict)
+    """Options for ``polyad.read``."""
 
     def select(self, data: xr.DataArray) -> xr.DataArray:
         """The cells that the file picks. A mode without labels gets its positions as labels."""
@@ -56,7 +58,10 @@ def read_model(path: PathLike) -> ModelFile:
         description = tomllib.loads(file.read_text(encoding="utf-8-sig"))
         if whole_number(description.pop("format", FORMAT), "format") > FORMAT:
             raise InputError(f"this version reads formats up to {FORMAT}, so upgrade Polyad")
-        data = _table(description.pop("data", {}), "[data]", ("variable", "weights", "cells"))
+        allowed = ("variable", "weights", "cells", *OPTIONS)
+        data = _table(description.pop("data", {}), "[data]", allowed)
+        layout = {key: data.pop(key) for key in OPTIONS if key in data}
+        Layout.of(layout)
         options = _table(description.pop("fit", {}), "[fit]", [f.name for f in fields(Options)])
         Options(**options)
         for key in ("variable", "weights"):
@@ -66,7 +71,7 @@ def read_model(path: PathLike) -> ModelFile:
             _table(rule, f"{mode} in [data.cells]", SELECTORS)
         if "type" not in description:
             raise InputError('the first lines must name the model, as in type = "parafac"')
-        return ModelFile(model_from_dict(description), **data, options=options)
+        return ModelFile(model_from_dict(description), **data, options=options, reading=layout)
 
 
 def _table(table: Any, where: str, allowed: Any = None) -> dict[str, Any]:

@@ -1,24 +1,47 @@
-"""Results as CSV tables that are safe to open in a spreadsheet."""
+"""Results as tables that are safe to open in a spreadsheet."""
 
 import re
-from pathlib import Path
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+from itertools import chain
+from math import isfinite, isnan
 from typing import Any
 
 import pandas as pd
 import xarray as xr
 
 from polyad.io.files import PathLike, replacing
-from polyad.models import ParalindFit
+
+_WIDEST = 2000
+_SHEET_ROWS = 2**20 - 1
+_NUMBERED = re.compile(r"(?:other_)?(?:component|profile|node)(?:_.*)?")
+# What XML cannot hold, and text that a spreadsheet would take for an escape.
+_ESCAPED = re.compile(r"[\0-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 
 
 def frame(array: xr.DataArray) -> pd.DataFrame:
-    """A two-way array as a table. Numbered components and profiles get named columns."""
-    rows, columns = map(str, array.dims)
-    names = array[columns].values.tolist()
-    if columns in ("component", "profile"):
-        names = [f"{columns} {number}" for number in names]
-    index = array.get_index(rows)
-    return pd.DataFrame(array.values, index if index.nlevels > 1 else index.rename(rows), names)
+    """An array as a table, with its last axis across unless that is its only or a long one.
+
+    Numbered components and profiles get named columns.
+    """
+    wide = array.ndim > 1 and array.shape[-1] <= _WIDEST
+    rows = [str(dim) for dim in array.dims[: array.ndim - wide]]
+    names = [str(array.name or "value")]
+    if wide:
+        across = str(array.dims[-1])
+        names = array.get_index(across).tolist()
+        names = [f"{across} {name}" for name in names] if _NUMBERED.fullmatch(across) else names
+    values = array.values.reshape(-1, len(names)) if names else None
+    if len(rows) == 1:
+        index = array.get_index(rows[0])
+        return pd.DataFrame(values, index if index.nlevels > 1 else index.rename(rows[0]), names)
+    if not rows:
+        return pd.DataFrame(values, pd.Index(names, name="quantity"), ["value"])
+    like = array.isel({array.dims[-1]: 0}) if wide else array
+    # Samples on grids of their own keep those labels.
+    own = [like[f"{row}_labels" if f"{row}_labels" in like.coords else row] for row in rows]
+    levels = [labels.broadcast_like(like).transpose(*rows).values.ravel() for labels in own]
+    return pd.DataFrame(values, pd.MultiIndex.from_arrays(levels, names=rows), names)
 
 
 def write_csv(table: pd.DataFrame, path: PathLike) -> None:
@@ -27,30 +50,9 @@ def write_csv(table: pd.DataFrame, path: PathLike) -> None:
     table = table.apply(lambda own: own if own.dtype.kind in "biufmM" else own.map(_inert))
     with replacing(path) as temporary:
         # The byte-order mark makes Excel read the text as UTF-8.
-        table.rename(columns=_inert).to_csv(temporary, index=False, encoding="utf-8-sig")
-
-
-def write_tables(fit: ParalindFit, folder: Path) -> list[Path]:
-    """Write the loadings, the profiles and H of each dependent mode, and the starts."""
-    tables = _tables(fit)
-    for name, table in tables.items():
-        write_csv(table, folder / name)
-    return [folder / name for name in tables]
-
-
-def table_paths(fit: ParalindFit, folder: Path) -> list[Path]:
-    """The files of ``write_tables``."""
-    return [folder / name for name in _tables(fit)]
-
-
-def _tables(fit: ParalindFit) -> dict[str, pd.DataFrame]:
-    tables = {"starts.csv": fit.starts}
-    for mode, stem in zip(fit.modes, _file_stems(fit.modes)):
-        tables[f"loadings_{stem}.csv"] = frame(fit.loadings[mode])
-        if mode in fit.dependent_modes:
-            tables[f"profiles_{stem}.csv"] = frame(fit.profiles[mode])
-            tables[f"dependency_{stem}.csv"] = frame(fit.dependencies[mode])
-    return tables
+        table.rename(columns=_inert).to_csv(
+            temporary, index=False, encoding="utf-8-sig", errors="replace", lineterminator="\r\n"
+        )
 
 
 def _inert(cell: Any) -> Any:
@@ -58,8 +60,50 @@ def _inert(cell: Any) -> Any:
     return f"'{cell}" if runs else cell
 
 
-def _file_stems(names: tuple[str, ...]) -> list[str]:
-    stems = [re.sub(r"[^\w-]+", "_", name)[:50] for name in names]
-    if len({stem.casefold() for stem in stems}) == len(stems):
-        return stems
-    return [f"{position}_{stem}" for position, stem in enumerate(stems)]
+def write_workbook(tables: Mapping[str, pd.DataFrame], path: PathLike) -> None:
+    """Write each table with its index on a sheet, or on several if it is too long for one."""
+    from openpyxl import Workbook
+
+    pieces = [
+        (name, table.iloc[start : start + _SHEET_ROWS].reset_index(allow_duplicates=True))
+        for name, table in tables.items()
+        for start in range(0, max(len(table), 1), _SHEET_ROWS)
+    ]
+    with replacing(path) as temporary:
+        book = Workbook(write_only=True)
+        for title, (_, table) in zip(safe_names([name for name, _ in pieces], 31), pieces):
+            sheet = book.create_sheet(title)
+            sheet.freeze_panes = "A2"
+            for row in chain([tuple(table.columns)], table.itertuples(index=False, name=None)):
+                sheet.append([_cell(value, sheet) for value in row])
+        book.save(temporary)
+
+
+def _cell(value: Any, sheet: Any) -> Any:
+    """A number or a date as it is, and all else as text that is never taken for a formula."""
+    if isinstance(value, float) and (isfinite(value) or isnan(value)):
+        return None if isnan(value) else value
+    if isinstance(value, int) and abs(value) < 10**15:
+        return value
+    if value is None or value is pd.NaT:
+        return None
+    if isinstance(value, datetime) and value.tzinfo is None and value.year >= 1900:
+        return value
+    from openpyxl.cell import WriteOnlyCell
+
+    cell = WriteOnlyCell(sheet, _ESCAPED.sub(lambda found: f"_x{ord(found[0]):04X}_", str(value)))
+    cell.data_type = "s"
+    return cell
+
+
+def safe_names(names: list[str], longest: int, unsafe: str = r"[^\w-]+") -> Iterator[str]:
+    """The names in safe characters, cut to a length, and distinct whatever their letter case."""
+    taken = set()
+    for name in names:
+        safe = stem = re.sub(unsafe, "_", name)[:longest]
+        number = 1
+        while safe.casefold() in taken:
+            number += 1
+            safe = f"{stem[: longest - 1 - len(str(number))]}_{number}"
+        taken.add(safe.casefold())
+        yield safe

@@ -1,0 +1,1 @@
+"""Long and wide tables: find the header, read the columns, give them roles, fill the array."""

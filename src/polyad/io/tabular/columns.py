@@ -1,0 +1,215 @@
+"""The body of a table, column by column: parsed by pandas, and looked at again where in doubt."""
+
+import io
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from polyad.errors import InputError
+from polyad.io.delimited import SPACES, Table
+from polyad.io.entry import require_cells
+from polyad.io.layout import Layout
+from polyad.io.numerals import MISSING, is_number, number
+from polyad.io.tabular.header import Header, some_rows
+from polyad.io.tabular.levels import identifiers, names_samples, typed
+from polyad.linalg import Array
+
+MOST_COLUMNS = 2**20
+_MISSING = sorted({case(word) for word in MISSING for case in (str, str.upper)} | {"NaN"})
+
+
+class Columns:
+    """Rows are counted from the first of the body."""
+
+    def __init__(self, table: Table, header: Header, layout: Layout) -> None:
+        self.table, self.header, self.layout = table, header, layout
+        self.names, self.rows = header.names, len(table) - header.body
+        self._levels: dict[int, tuple[Array, Array]] = {}
+        lines, some = table.lines[header.body :], some_rows(table, header.body)
+        if table.separator == SPACES:
+            self._widths = np.array([len(line.split()) for line in lines])
+        else:
+            self._widths = np.fromiter(map(str.count, lines, repeat(table.separator)), int) + 1
+        self._width = max(int(self._widths.max()), len(self.names))
+        if self._width > MOST_COLUMNS:
+            raise InputError(
+                f"the table has {self._width:,} columns; the limit is {MOST_COLUMNS:,}"
+            )
+        require_cells((self.rows, self._width), "the table")
+        self._content = "\n".join(lines).encode(errors="replace")
+        commas = any("," in cell for cells in some for cell in cells)
+        self._decimal = table.given_decimal or (commas and table.decimal) or "."
+        self.text = {column for column in range(len(self.names)) if self._is_text(column, some)}
+        """The columns that hold words, or names of samples."""
+        self._frame = self._parsed(None, self.text)
+        self._require_even_rows()
+
+    def error(self, row: int, cause: str, column: int | None = None) -> InputError:
+        """An error that names the place in the file."""
+        return self.table.error(self.header.body + int(row), cause, column)
+
+    def line(self, row: int) -> int:
+        """The line of the file on which a row is."""
+        return self.table.line_numbers[self.header.body + int(row)]
+
+    def is_empty(self, column: int) -> bool:
+        """Whether a column has nothing in it."""
+        own = self._frame[column]
+        return bool((own == "").all() if column in self.text else own.isna().all())
+
+    def has_words(self, column: int) -> bool:
+        """Whether a column holds more than plain numbers."""
+        return column in self.text or self._frame[column].dtype.kind not in "iuf"
+
+    def number(self, cell: str) -> float | None:
+        """A cell's value. Whole numbers spare the search of the file for its decimal mark."""
+        return self.table.number(cell) if "," in cell or "." in cell else number(cell, ".")
+
+    def numbers(self, columns: Sequence[int]) -> Array:
+        """The (row, column) values, with NaN where they are missing."""
+        block = self._frame.iloc[:, list(columns)]
+        odd = [place for place, kind in enumerate(block.dtypes) if kind.kind not in "iuf"]
+        if odd:
+            words = self._parsed([columns[place] for place in odd], {columns[p] for p in odd})
+            block = block.assign()
+            for column in words:
+                block[column] = self._converted(words[column], int(str(column)))
+        values = block.to_numpy(float, copy=True)
+        for row, place in np.argwhere(np.isinf(values))[:1] if np.isinf(values).any() else ():
+            raise self.error(row, "the number is infinite or too large", columns[place])
+        return values
+
+    def codes(self, column: int) -> Array:
+        """For each row, the number of its distinct value in a column, by first appearance."""
+        own = self._frame[column]
+        if self.has_words(column):
+            return self._distinct(column)[0]
+        return pd.factorize(_filled_down(own), use_na_sentinel=False)[0]
+
+    def levels(self, column: int) -> tuple[Array, Array]:
+        """Each row's level, and the labels in order of appearance. A blank label is an error."""
+        codes, texts = self._distinct(column)
+        first = first_rows(codes)
+        for row in first[texts == ""]:
+            raise self.error(row, "the label is missing", column)
+        labels = self.typed(column, texts.tolist(), first)
+        # 300 and 300.0 are one level.
+        merged, _ = pd.factorize(labels)
+        return merged[codes], labels[first_rows(merged)]
+
+    def annotation(self, column: int, rows: Array) -> Array:
+        """A column's numbers or texts on some rows."""
+        if not self.has_words(column):
+            return self._frame[column].to_numpy()[rows]
+        codes, texts = self._distinct(column)
+        return texts[codes[rows]].astype(str)
+
+    def typed(self, column: int, texts: list[str], rows: Array) -> Array:
+        """The labels of a column, from their texts and the rows on which they first appear."""
+        if names_samples(self.names[column]):
+            return identifiers(texts)
+        return typed(
+            texts,
+            self.number,
+            self.layout.dates,
+            lambda place, cause: self.error(rows[place], cause, column),
+        )
+
+    def _is_text(self, column: int, some: list[list[str]]) -> bool:
+        cells = [own[column] for own in some if column < len(own)]
+        cells = [cell for cell in cells if cell.lower() not in MISSING]
+        return names_samples(self.names[column]) or 2 * sum(map(is_number, cells)) < len(cells)
+
+    def _parsed(self, columns: list[int] | None, text: set[int]) -> pd.DataFrame:
+        separator = self.table.separator
+        missing: Any = _MISSING
+        if text:
+            missing = {c: _MISSING for c in columns or range(self._width) if c not in text}
+        frame = pd.DataFrame()
+        with (
+            warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning),
+            suppress(pd.errors.ParserError),
+        ):
+            # A first row of full width keeps pandas from taking a short one for the norm.
+            frame = pd.read_csv(
+                io.BytesIO((separator.join("0" * self._width) + "\n").encode() + self._content),
+                sep=r"\s+" if separator == SPACES else separator,
+                decimal=self._decimal,
+                header=0,
+                names=range(self._width),
+                usecols=columns,
+                dtype=dict.fromkeys(text, object) or None,
+                keep_default_na=False,
+                na_values=missing,
+                skipinitialspace=True,
+                skip_blank_lines=False,
+            )
+        if len(frame) != self.rows:
+            lines = self.table.lines[self.header.body :]
+            row = next((r for r, line in enumerate(lines) if line.count('"') % 2), 0)
+            raise self.error(row, "a quotation mark is not closed")
+        return frame
+
+    def _require_even_rows(self) -> None:
+        width = len(self.names)
+        beyond = self._frame.iloc[:, width:].notna().to_numpy().any(axis=1)
+        for row in np.flatnonzero(beyond | (self._widths < width)).tolist():
+            found = len(self.table.cells(self.header.body + row))
+            if found != width and (found > width or self._widths[row] < width):
+                raise self.error(row, f"there are {found} cells, where {width} are expected")
+
+    def _distinct(self, column: int) -> tuple[Array, Array]:
+        """Each row's code, and the distinct texts of a column as they are written."""
+        if column not in self._levels:
+            own = self._frame[column]
+            if not self.has_words(column) and not own.hasnans:
+                codes = pd.factorize(own)[0]
+                rows = first_rows(codes) + self.header.body
+                cell = (
+                    self.table.first_cell if not column else lambda r: self.table.cells(r)[column]
+                )
+                texts = np.array([cell(row) for row in rows], dtype=object)
+                if not any(text.startswith("0") and text[1:2].isdigit() for text in texts):
+                    self._levels[column] = codes, texts
+                    return codes, texts
+            if column not in self.text:
+                own = self._parsed([column], {column})[column]
+            codes, written = pd.factorize(own, use_na_sentinel=False)
+            tidy = [" ".join(text.split()) if isinstance(text, str) else "" for text in written]
+            merged, texts = pd.factorize(np.array(tidy, dtype=object))
+            codes = merged[codes]
+            if column + 2 < len(self.names) and (blank := (texts == "")[codes]).any():
+                filled = _filled_down(pd.Series(codes).mask(blank)).fillna(codes[blank][0])
+                codes, kept = pd.factorize(filled.to_numpy(int))
+                texts = texts[kept]
+            self._levels[column] = codes, texts
+        return self._levels[column]
+
+    def _converted(self, words: "pd.Series[Any]", column: int) -> Array:
+        codes, texts = pd.factorize(words, use_na_sentinel=False)
+        values = np.empty(len(texts))
+        for place, text in enumerate(texts):
+            try:
+                value = self.number(text.strip()) if isinstance(text, str) else np.nan
+                if value is None:
+                    raise InputError(f"{text[:40]!r} is not a number")
+            except InputError as error:
+                raise self.error(int(np.argmax(codes == place)), str(error), column) from None
+            values[place] = value
+        return values[codes]
+
+
+def first_rows(codes: Array) -> Array:
+    """The row on which each code first appears, if they are numbered in that order."""
+    return np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
+
+
+def _filled_down(column: "pd.Series[Any]") -> "pd.Series[Any]":
+    """Merged cells and pivot tables name a label once, and leave most cells below it blank."""
+    blank = column.isna().to_numpy()
+    return column.ffill() if 2 * blank.sum() >= len(blank) - 2 > 0 and not blank[0] else column
