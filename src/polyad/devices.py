@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.util import find_spec
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from polyad.linalg import Array
 Large = Any
 """An array of any space."""
 LIBRARIES = ("torch", "cupy", "array_api_strict")
+LONGEST_DOT = 2**30
+"""cuBLAS counts cells in 32 bits."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,9 @@ class Space:
         """The sum of the products of all cells."""
         if self is HOST:
             return float(np.vdot(first, second))
-        return float(self.reshape(first, (-1,)) @ self.reshape(second, (-1,)))
+        first, second = self.reshape(first, (-1,)), self.reshape(second, (-1,))
+        ends = [*range(0, first.shape[0], LONGEST_DOT), first.shape[0]]
+        return sum(float(first[a:b] @ second[a:b]) for a, b in pairwise(ends))
 
 
 # The method is faster than the function, which counts in small fits.

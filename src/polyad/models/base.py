@@ -3,6 +3,7 @@
 import warnings
 from abc import abstractmethod
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Generic
 
@@ -21,6 +22,7 @@ from polyad.models.fit import Record
 from polyad.models.options import Options
 from polyad.models.plan import F, Plan
 from polyad.preprocess import learn_steps, listed_steps
+from polyad.threads import blas_threads
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -104,7 +106,9 @@ class Model(Described, Generic[F]):
         """
         options = Options(starts, seed, tol, max_iter)
         cells = self.placed_cells(data, weights, device)
-        with progress_monitor(progress) as monitor:
+        # Beside a GPU only small matrices are left, and on those more threads cost time.
+        threads = nullcontext() if cells.space is HOST else blas_threads(1)
+        with threads, progress_monitor(progress) as monitor:
             fit = self._fit(cells, options, init, monitor)
         if fit.stop_reason == StopReason.INTERRUPTED:
             raise Interrupted(fit)

@@ -58,11 +58,14 @@ class Dense(Operand):
             removed, before, after = factors[:split], factors[split:mode], factors[mode + 1 :]
         result = self._partial(removed, leading)
         batch = result.shape[:2]
-        for factor in self.placed(after[::-1]):
+        if placed := self.space is not HOST:
+            before, after = self.placed(before), self.placed(after)
+        for factor in after[::-1]:
             result = reshape(result, (*batch, -1, factor.shape[2])) @ factor[..., None]
-        for factor in self.placed(before):
+        for factor in before:
             result = factor[..., None, :] @ reshape(result, (*batch, factor.shape[2], -1))
-        return on_host(reshape(result, (*batch, -1)))
+        result = reshape(result, (*batch, -1))
+        return on_host(result) if placed else result
 
     def _partial(self, removed: Sequence[Array], leading: bool) -> Large:
         known = self._partials.get(leading)
