@@ -191,7 +191,7 @@ def _inputs(
         elif spectra := study.absorbance() or spare:
             inputs["absorbance"] = stack_spectra(spectra)
         if "absorbance" in inputs:
-            found["absorbance"] = f"{len(inputs['absorbance'])} spectra"
+            found["absorbance"] = listed(names(inputs["absorbance"]))
             inputs["inner_filter"] = request.inner_filter()
     if "dilution" not in skipped:
         if request.dilutions:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from polyad.eem.pairing import key, matches, partners
+from polyad.eem.pairing import matches, partners
 from polyad.eem.record import as_eems, axes, has, names, some
 from polyad.eem.scatter import raman_line
 from polyad.errors import InputError
@@ -127,21 +127,22 @@ def own_blanks(
 def _groups(data: xr.DataArray, blanks: xr.DataArray) -> list[tuple[int, ...]]:
     """The blanks that could serve each sample."""
     here, there, labels = _folders(data), _folders(blanks), names(blanks)
+    homes = set(here)
     by_name = [
-        [i for i in own if there[i] == folder or there[i] not in here]
+        [i for i in own if there[i] == folder or there[i] not in homes]
         for own, folder in zip(partners(names(data), labels), here)
     ]
-    personal = {i for own in by_name for i in own if key(labels[i])}
+    personal = {i for own in by_name for i in own}
     by_folder = defaultdict(list)
     for i in sorted(set(range(len(blanks))) - personal):
         # A folder without samples is where the blanks of the folder above are kept.
         folder = PurePosixPath(there[i])
-        holds_samples = any(PurePosixPath(own).is_relative_to(folder) for own in set(here))
+        holds_samples = any(PurePosixPath(own).is_relative_to(folder) for own in homes)
         kept_apart = not holds_samples and re.search("blan[kc]", folder.name, re.I)
         by_folder[folder.parent if kept_apart else folder].append(i)
     nearest = {
         own: next((by_folder[up] for up in (path, *path.parents) if up in by_folder), [])
-        for own in set(here)
+        for own in homes
         for path in [PurePosixPath(own)]
     }
     return [tuple(own or nearest[folder]) for own, folder in zip(by_name, here)]

@@ -10,7 +10,17 @@ import xarray as xr
 from polyad.eem import grids
 from polyad.eem.blanks import own_blanks
 from polyad.eem.pairing import pair
-from polyad.eem.record import AXES, axes, names, positive, ready_for, recorded, sample_steps, some
+from polyad.eem.record import (
+    AXES,
+    axes,
+    names,
+    positive,
+    ready_for,
+    recorded,
+    room_for,
+    sample_steps,
+    some,
+)
 from polyad.errors import InputError
 from polyad.linalg import Array
 
@@ -42,7 +52,7 @@ def correct_spectra(
                 f"positive factors that covers the data's {grids.span(wanted)}; check that it "
                 f"belongs to this axis, or cut the data (--{name}-range)"
             )
-    values = data.values * np.outer(*factors.values())
+    values = np.multiply(data.values, np.outer(*factors.values()), out=room_for(data))
     return recorded(data, values, "spectral", f"multiplied by factors for {' and '.join(given)}")
 
 
@@ -75,10 +85,11 @@ def subtract_blank(
                 "read them together with grid='overlap'"
             )
         matrices = matrices if len(axis) == len(wanted) else matrices.take(places, along)
-    values = np.empty(data.shape)
+    values = room_for(data)
     for result, sample, i in zip(values, data.values, own):
+        measured = sample != 0
         np.subtract(sample, matrices[i], out=result)
-        if not (measured := sample != 0).all():
+        if not measured.all():
             lit = abs(matrices[i]) > 0
             result[~measured.any(axis=1) & lit.any(axis=1)] = np.nan
             result[:, ~measured.any(axis=0) & lit.any(axis=0)] = np.nan
@@ -117,7 +128,7 @@ def correct_inner_filter(
     of_emission, of_excitation = (
         own / path_length for own in _absorbances(data, absorbance, baseline, beyond)
     )
-    values, lost = np.empty(data.shape), np.zeros(len(data))
+    values, lost = room_for(data), np.zeros(len(data))
     largest = np.fmax.reduce(of_emission, axis=1) + np.fmax.reduce(of_excitation, axis=1)
     with np.errstate(over="ignore", invalid="ignore"):
         for i, (em, ex) in enumerate(zip(of_emission, of_excitation)):
@@ -194,7 +205,8 @@ def correct_dilution(data: xr.DataArray, factors: Any) -> xr.DataArray:
         chosen = [factors] * len(data)
     own = np.array([positive(v, f"the dilution of {n!r}") for n, v in zip(names(data), chosen)])
     how = f"multiplied by {own.min():g}" + f" to {own.max():g}" * bool(np.ptp(own))
-    return recorded(data, data.values * own[:, None, None], "dilution", how, dilution=own)
+    values = np.multiply(data.values, own[:, None, None], out=room_for(data))
+    return recorded(data, values, "dilution", how, dilution=own)
 
 
 def _spectra(given: Any, what: str) -> tuple[Array, Array]:

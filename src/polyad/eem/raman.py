@@ -13,6 +13,7 @@ from polyad.eem.record import (
     positive,
     ready_for,
     recorded,
+    room_for,
     some,
 )
 from polyad.eem.scatter import raman_line
@@ -100,5 +101,5 @@ def to_raman_units(
                 f"{some(data, differ)} and the blank must both have had spectral correction, or "
                 "neither; apply it to the blanks too"
             )
-    values = data.values * (1 / areas)[:, None, None]
+    values = np.divide(data.values, areas[:, None, None], out=room_for(data))
     return recorded(data, values, "raman", how, raman_area=areas).assign_attrs(units="RU")

@@ -46,7 +46,13 @@ def as_eems(data: Any, what: str = "the data") -> xr.DataArray:
             raise InputError(f"{what} have one {axis} wavelength twice")
         if not (levels[1:] > levels[:-1]).all():
             data = data.sortby(axis)
-    return data.transpose(..., *AXES).astype(float, copy=False)
+    data = data.transpose(..., *AXES)
+    # Reading a file lazily would otherwise be repeated for each sample.
+    return (
+        data
+        if data.dtype == float and isinstance(data.data, np.ndarray)
+        else data.compute().astype(float)
+    )
 
 
 def axes(data: xr.DataArray) -> tuple[Array, Array]:
@@ -92,6 +98,17 @@ def ready_for(step: str, data: Any) -> xr.DataArray:
                 "already had; start again from the uncorrected data"
             )
     return data
+
+
+def reusable(data: xr.DataArray) -> xr.DataArray:
+    """Mark an array that nobody else holds, so that the next step may write into it."""
+    data.encoding["reusable"] = True
+    return data
+
+
+def room_for(data: xr.DataArray) -> Array:
+    """Where a step puts its result. New memory costs more than the arithmetic."""
+    return data.values if data.encoding.get("reusable") else np.empty(data.shape)
 
 
 def recorded(data: xr.DataArray, values: Array, step: str, how: str, **coords: Any) -> xr.DataArray:

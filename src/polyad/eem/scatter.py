@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from polyad.eem.record import axes, positive, ready_for, recorded
+from polyad.eem.record import axes, positive, ready_for, recorded, room_for
 from polyad.errors import InputError
 from polyad.linalg import Array
 
@@ -73,7 +73,8 @@ def remove_scatter(
     how.append(f"Raman shift {shift:g}/cm")
     if zero_below is not None:
         how.append(f"zeros from {zero_below:g} nm below the Rayleigh line")
-    return recorded(data, data.values * keep, "scatter", ", ".join(how))
+    values = np.multiply(data.values, keep, out=room_for(data))
+    return recorded(data, values, "scatter", ", ".join(how))
 
 
 def _sides(width: Any, name: str) -> tuple[float, float]:

@@ -1,6 +1,7 @@
 """The standard sequence of corrections."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import xarray as xr
@@ -12,7 +13,7 @@ from polyad.eem.corrections import (
     subtract_blank,
 )
 from polyad.eem.raman import to_raman_units
-from polyad.eem.record import as_eems
+from polyad.eem.record import as_eems, reusable
 from polyad.eem.scatter import remove_scatter
 from polyad.errors import InputError
 
@@ -58,26 +59,31 @@ def correct(
     data = as_eems(data)
     if inner_filter and absorbance is None:
         raise InputError("inner_filter= needs absorbance=")
+    steps: list[Callable[[xr.DataArray], xr.DataArray]] = []
     if emission_correction is not None or excitation_correction is not None:
-
-        def spectral(own: Any) -> Any:
-            if not isinstance(own, xr.DataArray) or own.ndim < 2:
-                return own
-            done = correct_spectra(
-                own, emission=emission_correction, excitation=excitation_correction
-            )
-            return done[0] if own.ndim == 2 else done
-
-        data, blanks, raman = spectral(data), spectral(blanks), spectral(raman)
+        spectral = partial(
+            correct_spectra, emission=emission_correction, excitation=excitation_correction
+        )
+        steps.append(spectral)
+        blanks, raman = _likewise(spectral, blanks), _likewise(spectral, raman)
     if blanks is not None:
-        data = subtract_blank(data, blanks, average=average)
+        steps.append(partial(subtract_blank, blanks=blanks, average=average))
     if absorbance is not None:
-        data = correct_inner_filter(data, absorbance, **(inner_filter or {}))
+        steps.append(partial(correct_inner_filter, absorbance=absorbance, **(inner_filter or {})))
     reference = blanks if raman is True else raman
     if reference is not None and reference is not False:
-        data = to_raman_units(data, reference, average=average)
+        steps.append(partial(to_raman_units, reference=reference, average=average))
     if dilutions is not None:
-        data = correct_dilution(data, dilutions)
+        steps.append(partial(correct_dilution, factors=dilutions))
     if scatter is not False:
-        data = remove_scatter(data, **({} if scatter is True else scatter))
+        steps.append(partial(remove_scatter, **({} if scatter is True else scatter)))
+    for place, step in enumerate(steps):
+        data = step(reusable(data) if place else data)
     return data
+
+
+def _likewise(step: Callable[[xr.DataArray], xr.DataArray], blanks: Any) -> Any:
+    """Blanks after the step, in the form that they were given in. Areas stay as they are."""
+    if not isinstance(blanks, xr.DataArray) or blanks.ndim < 2:
+        return blanks
+    return step(blanks)[0] if blanks.ndim == 2 else step(blanks)

@@ -96,32 +96,34 @@ class Table:
         return InputError(f"line {self.line_numbers[row]}{cell}: {cause}")
 
     def _parsed(self, lines: Sequence[str], width: int, first: int) -> NDArray[np.float64] | None:
-        """The block from pandas's parser, or None if it needs a look at each cell."""
-        text, spaced = "\n".join(lines), self.separator == SPACES
-        quoted = '"' in text
-        if spaced and not quoted:
-            widths = {len(line.split()) for line in lines}
-        elif quoted:
-            widths = {len(_split(line, self.separator)) for line in lines}
-        else:
-            widths = {line.count(self.separator) + 1 for line in lines}
-        # pandas would read True and False as numbers, and stop a cell at a null character.
-        if min(widths, default=0) < width or (not first and any(c in text for c in "tTfF\0")):
-            return None
+        """The block from pandas's parser, or None if it needs a look at each cell.
+
+        All cells are given to it as one column, since its cost grows with the columns.
+        """
+        end, decimal = self.separator, self.decimal or "."
+        text, counts = end.join([*lines, ""]), {line.count(end) + 1 for line in lines}
+        if first or '"' in text or len(counts) != 1 or end not in ",;|\t".replace(decimal, ""):
+            rows = [_split(line, self.separator) for line in lines]
+            if any(len(cells) < width or any(cells[width:]) for cells in rows):
+                return None
+            end, counts = "\n", {width - first}
+            text = end.join([*chain.from_iterable(cells[first:width] for cells in rows), ""])
         with suppress(ValueError):
-            values = pd.read_csv(
+            column = pd.read_csv(
                 io.BytesIO(text.encode()),
-                sep=r"\s+" if spaced else self.separator,
-                decimal=self.decimal or ".",
-                header=None,
-                names=None if len(widths) == 1 else range(max(widths)),
-                usecols=range(first, max(widths)) if first else None,
+                sep="\x1f",
+                lineterminator=end,
+                decimal=decimal,
+                names=[0],
+                quoting=csv.QUOTE_NONE,
+                skip_blank_lines=False,
                 low_memory=False,
-            ).to_numpy()
-            if values.dtype.kind in "if" and values.shape == (len(lines), max(widths) - first):
-                values = values.astype(float, copy=False)
-                if np.isnan(values[:, width - first :]).all():
-                    return np.array(values[:, : width - first], order="C")
+            )[0].to_numpy()
+            values = column.reshape(len(lines), counts.pop())
+            kept, rest = values[:, : width - first], values[:, width - first :]
+            whole = kept.shape[1] == width - first and "\x1f" not in text
+            if whole and values.dtype.kind in "if" and np.isnan(rest).all():
+                return kept.astype(float)
         return None
 
     def _row(self, row: int, width: int, first: int) -> list[float]:
@@ -194,11 +196,11 @@ def _join_quoted(lines: list[str], separator: str) -> None:
 
 def _typical(lines: Sequence[str]) -> list[str]:
     """The starts of some lines of the body, since titles and logs follow other rules."""
-    some = [line[:400] for line in chain(lines[:300], lines[300 :: len(lines) // 100 + 1])]
-    plain = list(islice(filter(_ONLY_NUMBERS.fullmatch, some), 8))
+    some = [*lines[:300], *lines[300 :: len(lines) // 100 + 1]]
+    plain = list(islice(filter(_ONLY_NUMBERS.fullmatch, (line[:400] for line in some)), 8))
     if len(plain) > 2:
         return plain
-    some = [line for line in some if line.strip(' \t,;|"')]
+    some = [line[:400] for line in some if line.strip(' \t,;|"')]
     some = [line for line in some if re.search(r"\d", line)] or some
     return some[:: len(some) // 50 + 1]
 

@@ -50,6 +50,6 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
                 marks.append("." if grouped[1] == "," else ",")
             elif bool(plain) != bool(grouped):
                 marks.append("," if "," in cell else ".")
-            if len(marks) == 51:
+            if len(marks) == 21:
                 break
     return max(".,", key=marks.count) if marks else None
