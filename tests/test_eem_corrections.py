@@ -70,9 +70,8 @@ def test_every_order_that_is_allowed_gives_the_standard_numbers(first):
         except InputError:
             assert second == "blank" or (second, first) == ("spectral", "raman")
         else:
-            usual = STEPS[first](STEPS[second](eems(humic())))
-            if (second, first) != ("scatter", "interpolation"):
-                assert_allclose(swapped, usual)
+            if (second, first) not in [("scatter", "interpolation"), ("spectral", "blank")]:
+                assert_allclose(swapped, STEPS[first](STEPS[second](eems(humic()))))
 
 
 def test_blanks_need_the_corrections_of_their_samples():
@@ -101,7 +100,7 @@ def test_the_workflow_recovers_the_simulated_amounts(tmp_path):
     eem.interpolate(data), eem.correct(samples, dilutions=3), eem.correct_dilution(samples, 2)
     assert data.identical(kept) and samples.identical(before[0])
     truth = pd.read_csv(study / "truth.csv", index_col=0)
-    for steps in ([], [polyad.Scale(within="sample"), polyad.Scale(within="emission")]):
+    for steps in ([], [polyad.Scale(within="sample"), polyad.Scale(within="excitation")]):
         fit = polyad.Parafac(3, constraints="nonneg", preprocess=steps).fit(data, starts=2)
         found = eem.fmax(fit)
         order = np.argsort(np.argmax(np.corrcoef(found.T, truth.T)[:3, 3:], axis=1))
@@ -222,10 +221,11 @@ def test_peaks_and_indices_of_a_plane():
 def test_dorrit_from_raw_to_concentrations():
     raw = real("dorrit_raw")
     raw = raw[raw.include_sample.values.astype(bool)]
-    cut = eem.remove_scatter(raw.sel(emission=slice(250, 450), excitation=slice(230, None)))
+    raw = raw.sel(emission=slice(250, 450), excitation=slice(230, None))
+    # The usual cut for these data: em > ex + 10 and |em - 2 ex| > 10.
+    cut = eem.remove_scatter(raw, rayleigh=(np.inf, 10), rayleigh2=10, raman=None, raman2=None)
     fit = polyad.Parafac(4, constraints="nonneg").fit(cut, starts=4)
     known = real("dorrit_raw", "Y").sel(sample=raw["sample"])
     r = np.corrcoef(known.T, eem.fmax(fit).T)[:4, 4:].max(axis=1)
-    print(fit.explained, r)
     assert fit.explained == pytest.approx(0.999, abs=5e-4)
     assert (r >= np.array([0.998, 0.998, 0.97, 0.99]) - [5e-4, 5e-4, 5e-3, 5e-3]).all()

@@ -81,6 +81,7 @@ def test_a_damaged_row_is_named_and_never_dropped(tmp_path, row, column):
         (plain(EM, EX, landscape()) * 2, "line 16, cell 1"),
         (plain(EM[[0, 1, 1]], EX, landscape()[:3]), "line 4, cell 1: .*twice"),
         ([*plain(EM, EX, landscape()), [402.0, 1.0]], "line 16: there are 2 cells"),
+        ([["x", 1.0], *shimadzu(EM, EX, landscape())[1:]], "line 1, cell 1: 'x'"),
         ([], "empty"),
     ],
 )
@@ -165,14 +166,15 @@ def test_a_file_past_the_limit_is_not_read(tmp_path):
         ("aqualog/sample4.dat", {"sep": "\t", "skiprows": [1, 2]}, (250, 113), "blank, raman"),
         ("aqualog/B1S12022-09-29-09-10-M3BEM.dat", {"sep": "\t"}, (500, 106), "none"),
         ("fluoromax4/f1.dat", {"sep": "\t"}, (116, 43), "none"),
-        ("hitachi_f7000/hitachi1.TXT", {"sep": "\t", "skiprows": 37}, (176, 51), "spectral"),
+        ("hitachi_f7000/hitachi1.TXT", {"sep": "\t", "skiprows": 36}, (176, 51), "spectral"),
         ("jasco/JASCO_FP-8500.csv", {"skiprows": 17}, (48, 31), "none"),
         ("csv_study/EEMs/mq11my/dblank_mq11my.csv", {}, (104, 46), "none"),
         ("shimadzu/shimadzu_RF-6000.txt", {"skiprows": 41, "encoding": "cp932"}, (301, 61), "none"),
     ],
 )
 def test_real_matrices(name, options, shape, steps):
-    table = pd.read_csv(instrument(name), index_col=0, **options).rename(columns=float)
+    table = pd.read_csv(instrument(name), index_col=0, **options)
+    table = table.filter(regex=r"^\d").rename(columns=float)
     table = (table.T if "RF" in name else table).replace(9999.9, np.nan).sort_index(axis=1)
     data = eem.read(instrument(name))
     assert (table.shape, data.corrections.item()) == (shape, steps)

@@ -1,6 +1,5 @@
 """``polyad eem``: from the files of a study to a corrected array and its indices."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -18,7 +17,7 @@ from polyad.eem.layouts import Hints
 from polyad.eem.pairing import matches
 from polyad.eem.reading import require_grid, stack
 from polyad.eem.record import AXES, STEPS, axes, has, names, some
-from polyad.eem.sources import Source, files
+from polyad.eem.sources import WORKBOOKS, Source, files
 from polyad.eem.study import Study, is_correction
 from polyad.errors import InputError
 from polyad.io.arrays import NETCDF, read
@@ -108,29 +107,33 @@ def _is_result(path: Path) -> bool:
 
 def _files(request: Request) -> list[Path]:
     """The files to sort: not those that an option explains, nor earlier results."""
-    named = [request.emission_correction, request.excitation_correction, request.dilutions]
-    explained = [path for path in (*named, *(request.absorbance or [])) if path]
+    options = [request.emission_correction, request.excitation_correction, request.dilutions]
+    explained = [path for path in (*options, *(request.absorbance or [])) if path]
     # The absorbance may lie in one folder with the EEMs.
     apart = {path.resolve() for own in explained if own not in request.paths for path in files(own)}
     paths = files([*request.paths, *(own for own in request.blank or [] if Path(own).exists())])
-    return [
-        path
-        for path in paths
-        if path.resolve() not in apart
-        and not _excluded([path.as_posix(), path.with_suffix("").as_posix()], request)
-        and not (path.suffix == ".csv" and _is_result(path))
-    ]
+    for pattern in request.exclude or []:
+        named = {path for path in paths if _is_called(path, pattern)}
+        if not named and not any(path.suffix.lower() in WORKBOOKS for path in paths):
+            raise InputError(f"--exclude: no file is called {pattern!r}")
+        apart |= {path.resolve() for path in named}
+    kept = [path for path in paths if not apart or path.resolve() not in apart]
+    return [path for path in kept if not (path.suffix == ".csv" and _is_result(path))]
 
 
-def _excluded(forms: Sequence[str], request: Request) -> bool:
-    return any(matches(name, pattern) for name in forms for pattern in request.exclude or [])
+def _is_called(path: Path, pattern: str) -> bool:
+    """Whether a file, with its ending or without, or a folder above it is meant."""
+    forms = (path, path.with_suffix(""), *path.parents)
+    return any(matches(own.as_posix(), Path(pattern).as_posix()) for own in forms)
 
 
 def _samples_and_blanks(
     study: Study, request: Request, notes: list[str]
 ) -> tuple[xr.DataArray, xr.DataArray]:
     kept = {
-        source: own for source, own in study.eems.items() if not _excluded([source.name], request)
+        source: own
+        for source, own in study.eems.items()
+        if not any(matches(source.name, pattern) for pattern in request.exclude or [])
     }
     data = stack(kept, request.grid).sel(request.ranges())
     if not data.size:

@@ -15,7 +15,7 @@ SHORTEST, LONGEST = 100.0, 3000.0
 HEADER_ROWS = 8
 
 _LABEL = re.compile(r"(?:x|λ?e[xm][a-z]*)?[\s_=:.]*(\d[\d.,]*(?:e\+?\d+)?)\s*(?:nm)?", re.I)
-_SCAN = re.compile(r".*?(?<![a-z])(ex|em|syn)_(\d+(?:[.,]\d+)?)(?:_\d+)?", re.I)
+_SCAN = re.compile(r".*?(?<![a-z])(ex|em|syn)[_ ](\d+(?:[.,]\d+)?)(?:_\d+)?", re.I)
 
 
 class NoEemError(InputError):
@@ -83,8 +83,9 @@ def _is_data(table: Table, row: int, first: int, numeric: bool, width: int = 0) 
     """Whether a row holds intensities, even if its wavelength is unreadable."""
     if width and len(table.lines[row]) < 2 * (width - first) - 1:
         return False
-    cells = table.cells(row)[first + 1 :]
-    if not numeric and cells == [str(number + 1) for number in range(len(cells))]:
+    whole = table.cells(row)
+    cells, filled = whole[first + 1 :], [cell for cell in whole if cell]
+    if filled == [str(scan + 1) for scan in range(len(filled))]:
         return False
     return numeric or (2 * sum(map(is_number, cells)) > max(len(cells), width - first - 1, 1))
 

@@ -159,6 +159,10 @@ def _stacked(block: Block, hints: Hints) -> tuple[Array, Array, Array]:
         raise NoEemError(
             block.error("this is a single spectrum, such as an absorbance, and not an EEM")
         )
+    # These files have no header, so a row beside the block that ends in a number is damaged.
+    for row in {block.start - 1, block.start + len(steps) + 1} - {-1, len(block.table)}:
+        if len(cells := block.table.cells(row)[block.first :]) == 2 and is_number(cells[1]):
+            raise block.table.error(row, f"{cells[0][:40]!r} is not a wavelength", block.first)
     across = _across(block, hints, len(breaks) + 1)
     scans = np.split(np.arange(len(block.values)), breaks)
     down, matrix = _joined(block, [(rows, 0) for rows in scans])
@@ -190,7 +194,7 @@ def _steps(notes: str) -> tuple[str, ...]:
     factor = re.search(r"normali[sz]ed by\W{1,9}(\d+(?:[.,]\d+)?(?:e[-+]?\d+)?)", notes)
     declared = {
         "spectral": re.search(r"corrected spectra\W{1,40}on\b", notes),
-        "blank": re.search(r"^\W{0,20}sample\W{0,3}-\W{0,3}blank", notes, re.MULTILINE),
+        "blank": re.search(r"^\W{0,20}sample ?[-–—−] ?blank", notes, re.MULTILINE),
         "raman": factor and float(factor[1].replace(",", ".")) != 1,
     }
     return tuple(step for step, found in declared.items() if found)

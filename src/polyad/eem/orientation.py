@@ -13,7 +13,7 @@ BRIGHTER = 5.0
 _EXCITATION_DOWN = re.compile(
     r"ex\w* wavelength.*/.*em\w* wavelength|^(励起|激发|激發).*/|^ex\w*\s*\\+\s*em", re.I
 )
-_EMISSION_DOWN = re.compile(r"sample\s*-\s*blank|^em\w*\s*\\+\s*ex", re.I)
+_EMISSION_DOWN = re.compile(r"sample ?[-–—−] ?blank|^em\w*\s*\\+\s*ex", re.I)
 _BEFORE_EMISSION_DOWN = re.compile(r"data points|xydata", re.I)
 
 
