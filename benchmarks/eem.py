@@ -66,7 +66,8 @@ def report() -> bool:
     """Print the table, and say whether every limit was kept."""
     with tempfile.TemporaryDirectory() as folder:
         large, small = (
-            eem.write_example(Path(folder, str(n)), n, shape=SHAPE) for n in (SAMPLES, SAMPLES // 10)
+            eem.write_example(Path(folder, str(n)), n, shape=SHAPE)
+            for n in (SAMPLES, SAMPLES // 10)
         )
         jobs = [(job, large) for job in (with_pandas, with_library, with_command)]
         peer, library, command, tenth = seconds([*jobs, (with_library, small)])

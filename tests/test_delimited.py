@@ -36,6 +36,22 @@ def test_labels_keep_their_spaces_quotes_and_line_breaks(tmp_path):
     np.testing.assert_array_equal(table.numbers(1, 4, 2, first=1), [[1], [2], [np.nan]])
 
 
+@pytest.mark.parametrize(
+    ("encoding", "labels"),
+    [
+        ("utf-8", ["Пробы", "™ – x", "±", "試料名"]),
+        ("cp1252", ["Müller", "µg/L", "Größe °C", "é"]),
+        ("cp932", ["蛍光波長"]),
+        ("utf-16-le", ["a", "Müller"]),
+    ],
+)
+def test_a_few_letters_among_numbers_are_kept(tmp_path, encoding, labels):
+    for label in labels:
+        for rows in (0, 300):
+            table = table_of(tmp_path, f"{label},x\n" + "0.25,1.5\n" * rows, encoding)
+            assert table.cells(0) == [label, "x"]
+
+
 def test_a_declared_separator_and_a_worksheet(tmp_path):
     assert list(table_of(tmp_path, "sep=;\na,b;c\n")) == [["a,b", "c"]]
     table = Table.of_cells([[None, None], ["a\tb", 1.5, None]])

@@ -169,7 +169,7 @@ def test_a_file_past_the_limit_is_not_read(tmp_path):
         ("hitachi_f7000/hitachi1.TXT", {"sep": "\t", "skiprows": 36}, (176, 51), "spectral"),
         ("jasco/JASCO_FP-8500.csv", {"skiprows": 17}, (48, 31), "none"),
         ("csv_study/EEMs/mq11my/dblank_mq11my.csv", {}, (104, 46), "none"),
-        ("shimadzu/shimadzu_RF-6000.txt", {"skiprows": 41, "encoding": "cp932"}, (301, 61), "none"),
+        ("shimadzu/shimadzu_RF-6000.txt", {"skiprows": 40, "encoding": "cp932"}, (301, 61), "none"),
     ],
 )
 def test_real_matrices(name, options, shape, steps):

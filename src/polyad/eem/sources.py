@@ -13,6 +13,8 @@ from pathlib import Path
 from polyad.errors import InputError
 from polyad.io.delimited import Table, read_table
 from polyad.io.files import PathLike, reading
+from polyad.io.layout import Layout
+from polyad.io.workbook import sheet_tables
 
 Paths = PathLike | Iterable[PathLike]
 
@@ -93,10 +95,7 @@ def tables(paths: Sequence[Path], decimal: str | None = None) -> Iterator[tuple[
     for path in paths:
         with reading(path, "a table"):
             if path.suffix.lower() in WORKBOOKS:
-                from polyad.io.layout import Layout
-                from polyad.io.workbook import _tables
-
-                found = _tables(path, Layout(decimal=decimal))
+                found = sheet_tables(path, Layout(decimal=decimal))
             else:
                 found = {"": read_table(path, decimal=decimal, limit=MAX_BYTES)}
             if not found:

@@ -22,9 +22,8 @@ MAX_BYTES = 2**30
 SPACES = " "
 """The separator that stands for any run of white space."""
 
-# Short texts fit dozens of code pages equally well, so only the widespread ones compete.
-_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
-_ENCODINGS += ["cp1252", "cp1251", "cp932", "gb18030", "cp949"]
+# A few letters among numbers fit many code pages equally well, so the commonest that fits is taken.
+_ENCODINGS = ["ascii", "utf_8", "utf_32", "utf_16", "cp1252", "cp932", "latin_1", "utf_16_le"]
 _ONLY_NUMBERS = re.compile(r'[\s,;|"]*[-+.]?\d[-+\d\s.,;|"eE]*')
 _QUOTED = re.compile(r'"[^"]*"')
 
@@ -149,8 +148,9 @@ def read_text(path: Path, limit: int = MAX_BYTES) -> str:
         raise InputError(
             f"the file has {size / 2**20:,.0f} MiB, and the limit is {limit / 2**20:,.0f} MiB"
         )
-    decoded = from_bytes(path.read_bytes(), cp_isolation=_ENCODINGS, threshold=1.0).best()
-    if decoded is None or "\0" in (text := str(decoded)):
+    matches = from_bytes(path.read_bytes(), cp_isolation=_ENCODINGS, threshold=100.0)
+    texts = map(str, sorted(matches, key=lambda own: _ENCODINGS.index(own.encoding)))
+    if (text := next((own for own in texts if "\0" not in own), None)) is None:
         raise InputError("this is not a text file")
     text = text.removeprefix("\ufeff").removesuffix("\x1a")
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text

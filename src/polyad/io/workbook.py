@@ -31,7 +31,7 @@ _UNCALCULATED = re.compile(
 def workbook_entries(file: Path, layout: Layout) -> dict[str, Entry]:
     """Each sheet that holds numbers and, under the file's name, all of them as samples."""
     entries: dict[str, Entry] = {}
-    for name, table in _tables(file, layout).items():
+    for name, table in sheet_tables(file, layout).items():
         try:
             entries[name] = Entry.of(table_array(table, layout))
         except InputError as error:
@@ -50,7 +50,8 @@ def workbook_entries(file: Path, layout: Layout) -> dict[str, Entry]:
     return {whole: together} | {name: replace(own, aside=True) for name, own in entries.items()}
 
 
-def _tables(file: Path, layout: Layout) -> dict[str, Table]:
+def sheet_tables(file: Path, layout: Layout) -> dict[str, Table]:
+    """The sheets that hold numbers, by name."""
     from openpyxl import load_workbook
 
     _require_readable(file)
