@@ -1,0 +1,1 @@
+"""Tucker models, and the numerics that PARATUCK2 shares with them."""

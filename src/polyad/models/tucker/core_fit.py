@@ -1,0 +1,132 @@
+"""What the fits of Tucker and PARATUCK2 share: loadings around a core."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from polyad.cells import Cells
+from polyad.constraints import Block, Constraint
+from polyad.engine import StopReason
+from polyad.labels import Stored
+from polyad.linalg import Array
+from polyad.models.fit import Fit, Projection
+from polyad.models.multilinear.project import project
+from polyad.models.tucker.products import expanded, unfolded
+
+
+def loading_arrays(factors: Mapping[int, Array], blocks: Mapping[int, Block]) -> dict[str, Stored]:
+    """One start's factors, as a fit stores them."""
+    return {
+        f"loadings_{mode}": ((mode, f"component_{mode}"), block.finished(factors[mode][0]).T.copy())
+        for mode, block in blocks.items()
+    }
+
+
+def mixing_array(mixing: list[int] | None, modes: int) -> dict[str, Stored]:
+    """Which modes' components can mix, as a fit stores it. Nothing, if that is not known."""
+    return {} if mixing is None else {"mixing": (("mode",), np.isin(np.arange(modes), mixing))}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CoreFit(Fit):
+    """Each reduced mode has components of its own."""
+
+    @property
+    def core(self) -> xr.DataArray:
+        """The core. The axis of a reduced mode is called ``<mode>_component``."""
+        axes, values = self.arrays["core"]
+        named = [
+            f"{self.modes[m]}_component" if isinstance(a, str) else a for m, a in enumerate(axes)
+        ]
+        return self.labels.restore(values.view(), *named, name="core")
+
+    @property
+    @abstractmethod
+    def rank(self) -> Any:
+        """The numbers of components."""
+
+    @property
+    @abstractmethod
+    def parameters(self) -> int:
+        """How many numbers the model is free to take, were there no constraints."""
+
+    @abstractmethod
+    def _whole_core(self) -> Array:
+        """The core with every mode of the data."""
+
+    def results(self) -> dict[tuple[str, str], xr.DataArray]:
+        return {**super().results(), ("core", ""): self.core}
+
+    def _factors(self) -> dict[int, Array]:
+        stored = {mode: self.arrays.get(f"loadings_{mode}") for mode in range(len(self.modes))}
+        return {mode: own[1].T[None] for mode, own in stored.items() if own}
+
+    def _sizes(self) -> list[int]:
+        """How many levels of each mode hold data."""
+        return [
+            int(np.count_nonzero(self.arrays[f"observed_{m}"][1])) for m in range(len(self.modes))
+        ]
+
+    def _modelled(self) -> Array:
+        return expanded(self._whole_core()[None], self._factors())[0]
+
+    def _sample_constraints(self) -> list[Constraint]:
+        own = self.model.constraints_by_mode(self.labels)[self.labels.position(self.sample_mode)]
+        return [constraint for constraint in own if constraint.by_level]
+
+    def _project(self, cells: Cells) -> Projection:
+        sample, factors = self.labels.position(self.sample_mode), self._factors()
+        core = self._whole_core()[None]
+        design = np.moveaxis(expanded(core, factors, sample)[0], sample, 0)
+        scores, loss = regress(cells, design, sample, self._sample_constraints())
+        labelled = cells.labels.restore(scores.T, sample, "component", name="scores")
+        return Projection(
+            labelled,
+            labelled.rename(component="profile").rename("profiles"),
+            cells.labels.restore(loss, sample, name="loss"),
+            lambda: expanded(core, {**factors, sample: scores[None]})[0],
+        )
+
+    def _mixing(self) -> list[str] | None:
+        """The modes whose components can mix, if that is known."""
+        if "mixing" not in self.arrays:
+            return None
+        return [mode for mode, mixes in zip(self.modes, self.arrays["mixing"][1]) if mixes]
+
+    def warnings(self) -> list[str]:
+        if self.stop_reason != StopReason.DEGENERATE:
+            return super().warnings()
+        return [
+            "Parts of the model grow and cancel each other while the loss creeps down, so they "
+            "mean nothing. Try lower ranks, other constraints, or other centring and scaling."
+        ]
+
+    def notes(self) -> list[str]:
+        notes, factors = super().notes(), self._factors()
+        core = np.nan_to_num(self._whole_core()[None])
+        triangles = {m: np.linalg.qr(np.nan_to_num(f).mT, "r").mT for m, f in factors.items()}
+        for mode, factor in factors.items():
+            name, rank = self.modes[mode], factor.shape[1]
+            values = np.linalg.svd(unfolded(expanded(core, triangles), mode)[0], compute_uv=False)
+            if (used := int((values > 1e-7 * values[0]).sum())) < len(values):
+                notes.append(f"The model spans only {used} of the {rank} directions of {name}.")
+            counts = self.arrays[f"observed_{mode}"][1]
+            if len(sparse := np.flatnonzero((counts > 0) & (counts < rank))):
+                notes.append(
+                    f"Fewer than {rank} cells are observed for {name} "
+                    f"{self.labels.name_levels(mode, sparse)}, too few to determine the loadings."
+                )
+        return notes
+
+
+def regress(
+    cells: Cells, design: Array, sample: int, constraints: list[Constraint]
+) -> tuple[Array, Array]:
+    """Each sample's (component, sample) scores on the slabs of ``design``, and its loss."""
+    loadings = [np.ones((len(design), 1))] * len(cells.labels.shape)
+    loadings[sample - 1] = design.reshape(len(design), -1)
+    return project(cells, loadings, sample, None, constraints)

@@ -1,0 +1,108 @@
+"""The normal equations of a mode's loadings and of the core. They are exact under any weights."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from math import prod
+
+import numpy as np
+
+from polyad.linalg import Array, product
+from polyad.models.tucker.products import (
+    Factors,
+    View,
+    crossed,
+    expanded,
+    grams,
+    reduced,
+    slab_products,
+    transformed,
+)
+from polyad.operands.weighted import _pairs as pair_places
+
+
+class Layout:
+    """A core as (start, slab, cell): slabs run over the modes left whole, cells over the rest."""
+
+    def __init__(self, shape: Sequence[int], modes: Sequence[int]) -> None:
+        self.shape, self.modes = tuple(shape), list(modes)
+        self.whole = [mode for mode in range(len(shape)) if mode not in modes]
+        self.ranks = tuple(shape[mode] for mode in modes)
+        self.slabs = prod(shape[mode] for mode in self.whole)
+        self._order = [0, *(mode + 1 for mode in (*self.whole, *modes))]
+
+    def flat(self, core: Array) -> Array:
+        """Any array with the core's modes. One that is constant along all whole ones has a slab."""
+        moved, count = core.transpose(self._order), len(self.whole) + 1
+        if prod(moved.shape[1:count]) > 1:
+            whole = [self.shape[mode] for mode in self.whole]
+            moved = np.broadcast_to(moved, (len(core), *whole, *moved.shape[count:]))
+        return moved.reshape(len(core), -1, prod(moved.shape[count:]))
+
+    def folded(self, flat: Array) -> Array:
+        """The inverse of ``flat``."""
+        moved = flat.reshape(len(flat), *(self.shape[axis - 1] for axis in self._order[1:]))
+        return moved.transpose(np.argsort(self._order))
+
+
+def _pair_products(factor: Array, constant: bool) -> Array:
+    rows, columns, _ = pair_places(factor.shape[1])
+    pairs = factor[:, rows] * factor[:, columns]
+    return pairs.sum(axis=2, keepdims=True) if constant else pairs
+
+
+def loading_gram(view: View, factors: Factors, core: Array, mode: int) -> Array:
+    """The Gram matrix for the loadings of ``mode``."""
+    if (mask := view.mask) is None:
+        return slab_products(transformed(core, grams(factors), mode), core, mode)
+    constant = [other for other, size in enumerate(mask.shape) if size == 1 and other != mode]
+    # Along a mode in which the weights are constant, only the factor's inner products matter.
+    short = {m: np.linalg.qr(f.mT, "r").mT if m in constant else f for m, f in factors.items()}
+    partial = expanded(core, short, mode)
+    rows, columns, places = pair_places(core.shape[mode + 1])
+    pairs = partial.take(rows, mode + 1)
+    pairs *= partial.take(columns, mode + 1)
+    if constant:
+        pairs = pairs.sum(axis=tuple(other + 1 for other in constant), keepdims=True)
+    gram = crossed(mask, pairs, mode).mT[..., places]
+    return gram[:, 0] if gram.shape[1] == 1 else gram
+
+
+class CoreEquations:
+    """The normal equations of the core for given factors."""
+
+    def __init__(self, view: View, factors: Factors, layout: Layout) -> None:
+        self.factors, self.layout = factors, layout
+        self.target = view.projected(factors, layout.modes[0])
+        self.mask = view.mask
+
+    @cached_property
+    def grams(self) -> dict[int, Array]:
+        """Without weights, the matrix is the Kronecker product of these."""
+        return grams(self.factors)
+
+    def matrix(self, cells: Array) -> Array:
+        """The (start, slab, cell, cell) matrix of some cells, with one slab if all share it."""
+        layout, mask = self.layout, self.mask
+        places = dict(zip(layout.modes, np.unravel_index(cells, layout.ranks)))
+        if mask is None:
+            return product([self.grams[m][:, None, at[:, None], at] for m, at in places.items()])
+        pairs = {m: _pair_products(f, mask.shape[m] == 1) for m, f in self.factors.items()}
+        chosen = [pair_places(layout.shape[m])[2][at[:, None], at] for m, at in places.items()]
+        index = np.ravel_multi_index(chosen, [own.shape[1] for own in pairs.values()])
+        return layout.flat(reduced(mask, pairs))[..., index]
+
+    def operator(self) -> Callable[[Array], Array]:
+        """The product of the matrix with a core, without the matrix."""
+        mask, factors = self.mask, self.factors
+        if mask is None:
+            return lambda core: transformed(core, self.grams)
+        mode = min(factors, key=lambda m: factors[m].shape[1] ** 2 / mask.shape[m])
+        pairs = reduced(mask, {mode: _pair_products(factors[mode], mask.shape[mode] == 1)})
+        pairs, places = np.moveaxis(pairs, mode + 1, 1), pair_places(factors[mode].shape[1])[2]
+
+        def times(core: Array) -> Array:
+            partial = np.moveaxis(expanded(core, factors, mode), mode + 1, 1)
+            rows = [np.einsum("sr...,sr...->s...", pairs[:, own], partial) for own in places]
+            return transformed(np.stack(rows, mode + 1), factors, mode)
+
+        return times

@@ -1,0 +1,198 @@
+"""The damped Gauss-Newton step of a core times loadings.
+
+The modes interact only through the part of each step that lies in the span of its loadings. So the
+step follows from Σ rank² unknowns, however long the modes are, once each slab's own parameters are
+eliminated. Weights enter the slopes exactly, and the curvature as an outer product.
+"""
+
+from collections.abc import Mapping
+from math import prod
+
+import numpy as np
+
+from polyad.constraints import Block
+from polyad.engine import State
+from polyad.linalg import Array, identity, khatri_rao, norms, times_rows
+from polyad.models.multilinear.newton import MOST_DIRECT_UNKNOWNS, STEP_OVERHEAD
+from polyad.models.multilinear.tangent import Tangent
+from polyad.models.tucker.core import Core
+from polyad.models.tucker.equations import CoreEquations, loading_gram
+from polyad.models.tucker.products import Factors, View, transformed
+
+MOST_ENTRIES = 3e7
+
+
+def core_newton_cost(core: Core, sweep: float, starts: int) -> float:
+    """Roughly how many sweeps one step is worth."""
+    layout = core.layout
+    unknowns, cells = sum(rank**2 for rank in layout.ranks), prod(layout.ranks)
+    rows = unknowns + core.local_count
+    entries = starts * layout.slabs * rows * cells
+    if unknowns > MOST_DIRECT_UNKNOWNS or entries > MOST_ENTRIES:
+        return np.inf
+    work = entries * (rows + 50) + starts * (unknowns**3 + layout.slabs * core.local_count**3)
+    return 3 + work / (STEP_OVERHEAD + starts * sweep)
+
+
+def turning_derivatives(grid: Array, triangles: Mapping[int, Array]) -> list[Array]:
+    """For each mode, the derivatives of core × triangles in the entries of its triangle.
+
+    The core is (start, slab, component, component, …), and each result (start, slab, entry, cell).
+    """
+    derivatives = []
+    for axis, triangle in triangles.items():
+        rank = triangle.shape[1]
+        partial = np.moveaxis(transformed(grid, triangles, axis), axis + 1, 2)
+        same = identity(rank).reshape(rank, *[1] * (axis - 1), rank, *[1] * (len(triangles) - axis))
+        spread = np.expand_dims(partial, (3, axis + 3)) * same
+        derivatives.append(spread.reshape(*grid.shape[:2], rank**2, -1))
+    return derivatives
+
+
+def core_newton_step(
+    view: View,
+    blocks: Mapping[int, Block],
+    core: Core,
+    factors: Factors,
+    parameters: State,
+    damping: Array,
+) -> State:
+    """The state after one step."""
+    layout, starts, value = core.layout, len(damping), core.value(parameters)
+    roots = [np.sqrt(own) for own in view.operand.level_weights()]
+    roots = roots if view.operand.weighted else [np.ones(size) for size in view.shape]
+    slab_roots = khatri_rao([np.ones(1), *(roots[mode] for mode in layout.whole)])[:, None]
+    bases, triangles = zip(*(_spanned(factor * roots[mode]) for mode, factor in factors.items()))
+    grid = (layout.flat(value) * slab_roots).reshape(starts, -1, *layout.ranks)
+    turns = turning_derivatives(grid, dict(enumerate(triangles, 1)))
+    places = np.unravel_index(core.live, layout.ranks)
+    images = khatri_rao([own.mT[:, at] for own, at in zip(triangles, places)])[:, None]
+    matrix, target = core.system(CoreEquations(view, factors, layout))
+    slope = (target - times_rows(matrix, layout.flat(value)[..., core.live].mT)).mT[..., None]
+    local, shared = core.derivatives(parameters)
+    rows = np.concatenate([*turns, shared @ images * slab_roots[..., None]], axis=2)
+    slabs = _Slabs(local @ images * slab_roots[..., None], local @ slope, rows, damping)
+
+    modes, edge = [], 0
+    for mode, basis in zip(blocks, bases):
+        own = _Mode(view, blocks[mode], factors, value, mode, roots[mode], basis)
+        modes.append(own.damped(slabs, slice(edge, edge := edge + own.block.rank**2), damping))
+    links, response = slabs.curvature, np.zeros(slabs.curvature.shape)
+    shared_slope = (shared @ slope).sum(axis=1) / slabs.scale[:, edge:, None]
+    alone = np.concatenate([*(own.alone for own in modes), shared_slope], axis=1)
+    for own in modes:
+        response[:, own.entries, own.entries] = own.response
+        links[:, own.entries, own.entries] -= slabs.whole[:, own.entries, own.entries]
+    response[:, edge:, edge:] = identity(shared.shape[2])
+    links[:, edge:, edge:] += (damping - 1)[:, None, None] * identity(shared.shape[2])
+    step = np.linalg.solve(
+        identity(links.shape[1]) + response @ links, alone - response @ slabs.pull
+    )
+    pulls = links @ step + slabs.pull
+    shared_step = step[:, edge:, 0] / slabs.scale[:, edge:]
+    return (
+        *(factors[own.mode] + own.step(pulls) for own in modes),
+        *core.moved(parameters, slabs.step(step), shared_step),
+    )
+
+
+def mixing_modes(core: Core) -> list[int] | None:
+    """The modes whose components can mix with no change in the model; None if too large to tell.
+
+    The test is local, at generic parameters, and takes the loadings as linearly independent.
+    """
+    layout = core.layout
+    if core_newton_cost(core, 0.0, 1) == np.inf:
+        return None
+    parameters = core.drawn(1, np.random.default_rng(0), False)
+    grid = layout.flat(core.value(parameters)).reshape(1, -1, *layout.ranks)
+    units = {axis: identity(rank)[None] for axis, rank in enumerate(layout.ranks, 1)}
+    images = np.arange(prod(layout.ranks)) == core.live[:, None]
+    local, shared = core.derivatives(parameters)
+    rows = np.concatenate([*turning_derivatives(grid, units), shared @ images], axis=2)
+    slabs = _Slabs(local @ images, local[..., :1], rows, np.array([1e-12]))
+    values, directions = np.linalg.eigh(slabs.curvature[0])
+    moving = norms(directions[:, values < 1e-10]) > 1e-3
+    parts = np.split(moving, np.cumsum(np.square(layout.ranks)))
+    return [
+        mode
+        for mode, rank, own in zip(layout.modes, layout.ranks, parts)
+        if own[identity(rank).ravel() == 0].any()
+    ]
+
+
+def _spanned(factor: Array) -> tuple[Array, Array]:
+    """A (direction, level) basis and the (direction, component) triangle, padded to full rank."""
+    basis, triangle = np.linalg.qr(factor.mT)
+    if lacking := factor.shape[1] - triangle.shape[1]:
+        basis = np.pad(basis, [(0, 0), (0, 0), (0, lacking)])
+        triangle = np.pad(triangle, [(0, 0), (0, lacking), (0, 0)])
+    return basis.mT, triangle
+
+
+class _Slabs:
+    """The system of the common unknowns, at unit scale, less what each slab can do on its own."""
+
+    def __init__(self, local: Array, slope: Array, rows: Array, damping: Array) -> None:
+        self.scale, self._lengths = _nonzero(norms(_joined(rows))), _nonzero(norms(local))
+        rows, local = rows / self.scale[:, None, :, None], local / self._lengths[..., None]
+        own = local @ local.mT + damping[:, None, None, None] * identity(local.shape[2])
+        coupling = np.concatenate([local @ rows.mT, slope / self._lengths[..., None]], axis=3)
+        self._answers = np.linalg.solve(own, coupling)
+        taken = _joined(coupling.mT)[:, :-1] @ _joined(self._answers.mT).mT
+        self.whole = _joined(rows) @ _joined(rows).mT
+        self.curvature, self.pull = self.whole - taken[..., :-1], taken[..., -1:]
+
+    def step(self, common: Array) -> Array:
+        """Each slab's own step, given the common one."""
+        answers = self._answers
+        return (answers[..., -1] - (answers[..., :-1] @ common[:, None])[..., 0]) / self._lengths
+
+
+def _joined(rows: Array) -> Array:
+    return rows.swapaxes(1, 2).reshape(len(rows), rows.shape[2], rows.shape[1] * rows.shape[3])
+
+
+def _nonzero(lengths: Array) -> Array:
+    return lengths + (lengths == 0)
+
+
+class _Mode:
+    """One mode's own block of the system."""
+
+    def __init__(
+        self,
+        view: View,
+        block: Block,
+        factors: Factors,
+        core: Array,
+        mode: int,
+        roots: Array,
+        basis: Array,
+    ) -> None:
+        self.block, self.mode, self._factor, self._basis = block, mode, factors[mode], basis
+        gram, target = loading_gram(view, factors, core, mode), view.target(factors, core, mode)
+        if not block.linear:
+            # The pull towards the exact update, unlike the gradient, vanishes at an optimum.
+            target = times_rows(gram, block.update(gram, target, self._factor)[0])
+        self._slope, self._roots = target - times_rows(gram, self._factor), roots
+
+    def damped(self, slabs: _Slabs, entries: slice, damping: Array) -> "_Mode":
+        """Add what the mode would do on its own, and how that responds to the others."""
+        starts, rank, factor = len(damping), self.block.rank, self._factor
+        reach = slabs.scale[:, entries][:, ::rank]
+        cosines = slabs.whole[:, entries, entries][:, ::rank, ::rank]
+        self.entries, self._scale = entries, reach[..., None] * self._roots
+        self._tangent = Tangent(self.block, factor, factor, None, reach, cosines, damping)
+        self._slope = self._slope / self._scale
+        self.alone = (self._tangent.solve(self._slope) @ self._basis.mT).reshape(starts, -1, 1)
+        response = self._tangent.response(self._basis, self._basis @ self._basis.mT)
+        self.response = (
+            response.reshape(starts, rank, rank, -1).swapaxes(1, 2).reshape(response.shape)
+        )
+        return self
+
+    def step(self, pulls: Array) -> Array:
+        """The step in the loadings."""
+        pull = pulls[:, self.entries].reshape(len(pulls), self.block.rank, -1)
+        return self._tangent.solve(self._slope - pull @ self._basis) / self._scale

@@ -1,0 +1,156 @@
+"""The loss of a core times loadings, as problems for the engine."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from polyad.constraints import Block
+from polyad.engine import Point, Problem, State
+from polyad.linalg import TINY, Array, identity, norms, product, times_rows
+from polyad.models.multilinear.problem import GRAM_LOSS_SHARE, PENALTIES, ROUNDING
+from polyad.models.tucker.core import Core
+from polyad.models.tucker.equations import CoreEquations, loading_gram
+from polyad.models.tucker.newton import core_newton_cost, core_newton_step
+from polyad.models.tucker.products import Factors, View, along, grams, slab_products, transformed
+
+
+@dataclass(frozen=True)
+class Structure:
+    """A model on given cells. Its state is a factor for each block, then the core's parameters."""
+
+    blocks: Mapping[int, Block]
+    core: Core
+
+    @cached_property
+    def free(self) -> bool:
+        """Whether only the span of each mode's loadings matters."""
+        return self.core.free and all(block.free for block in self.blocks.values())
+
+    def split(self, state: State) -> tuple[dict[int, Array], State]:
+        """The factors by mode, and the core's parameters."""
+        return dict(zip(self.blocks, state)), state[len(self.blocks) :]
+
+    def problem(self, view: View) -> "CoreProblem":
+        """The least-squares problem."""
+        plain = self.free and not view.operand.weighted
+        return (Subspaces if plain else CoreProblem)(view, self)
+
+
+class CoreProblem(Problem):
+    """A sweep updates the core, then each reduced mode."""
+
+    def __init__(self, view: View, structure: Structure) -> None:
+        self.view, self.structure, self.total = view, structure, view.total
+        self.blocks, self.core = structure.blocks, structure.core
+
+    @cached_property
+    def _rng(self) -> np.random.Generator:
+        return np.random.default_rng(0)
+
+    def sweep(self, state: State, penalty: float = 0.0) -> Point:
+        factors, parameters = self.structure.split(state)
+        if self.structure.free:
+            # Nothing else holds the basis, which would drift until it is nearly singular.
+            for mode, factor in factors.items():
+                factors[mode], back = orthonormal(factor)
+                parameters = (along(back.mT, parameters[0], mode),)
+        equations = CoreEquations(self.view, dict(factors), self.core.layout)
+        parameters = self.core.updated(parameters, equations, penalty)
+        core = self.core.value(parameters)
+        for mode, block in self.blocks.items():
+            gram = loading_gram(self.view, factors, core, mode)
+            target = self.view.target(factors, core, mode)
+            stiff = gram * (1 + penalty * identity(block.rank)) if penalty else gram
+            factor = block.update(stiff, target, factors[mode])[0]
+            factors[mode] = self._revived(factor, gram, block)
+        fitted = times_rows(gram, factors[mode])
+        loss = self.total + np.vecdot(fitted - 2 * target, factors[mode]).sum(axis=1)
+        diagonal = gram.diagonal(0, -2, -1).reshape(len(gram), -1, block.rank).mT
+        squares = np.vecdot(diagonal * factors[mode], factors[mode])
+        return self._point(factors, parameters, loss, squares)
+
+    def _revived(self, factor: Array, gram: Array, block: Block) -> Array:
+        """The factor with fresh columns where the core ignores them, so that they can come back."""
+        dead = ~gram.diagonal(0, -2, -1).reshape(len(gram), -1, block.rank).any(axis=1)
+        if not dead.any() or not (block.linear and not block.rows.equalities):
+            return factor
+        return np.where(dead[..., None], self._rng.random(factor.shape), factor)
+
+    def _point(self, factors: Factors, parameters: State, loss: Array, squares: Array) -> Point:
+        magnitude = self.total + squares.sum(axis=1)
+        rounding = ROUNDING * magnitude
+        if self.view.real and (loss < GRAM_LOSS_SHARE * magnitude).any():
+            loss = self.view.misfit(factors, self.core.value(parameters))
+            rounding = ROUNDING * np.sqrt(loss) * np.sqrt(magnitude)
+        if self.structure.free:
+            # Single components have no size of their own, and cannot cancel each other.
+            squares = np.full((len(loss), 1), self.total)
+        return Point(
+            (*factors.values(), *parameters), loss, rounding, np.sqrt(squares / self.total)
+        )
+
+    def anneal(self, state: State) -> State:
+        """The state after sweeps under a fading penalty, which keeps parts from cancelling."""
+        for penalty in PENALTIES:
+            state = self.sweep(state, penalty).state
+        return state
+
+    def influence(self, state: State) -> State:
+        factors, parameters = self.structure.split(state)
+        core, inner = self.core.value(parameters) / self.total**0.5, grams(factors)
+        own, lengths = [], []
+        for mode, factor in factors.items():
+            squares = slab_products(transformed(core, inner, mode), core, mode).diagonal(0, 1, 2)
+            own.append(np.broadcast_to(np.sqrt(abs(squares))[..., None], factor.shape))
+            others = [axis for axis in range(1, core.ndim) if axis != mode + 1]
+            lengths.append(np.expand_dims(norms(factor), others))
+        return (*own, *self.core.influence(parameters, product(lengths) / self.total**0.5))
+
+    def sweep_cost(self) -> float:
+        return sum(self.view.operand.cost(block.rank) for block in self.blocks.values())
+
+    def newton_cost(self, starts: int) -> float:
+        if self.structure.free or not self.core.direct(self.view.operand.weighted):
+            return np.inf
+        return core_newton_cost(self.core, self.sweep_cost(), starts)
+
+    def newton_step(self, state: State, damping: Array) -> tuple[State, Array]:
+        factors, parameters = self.structure.split(state)
+        moved = core_newton_step(self.view, self.blocks, self.core, factors, parameters, damping)
+        return moved, np.full(len(damping), np.inf)
+
+
+class Subspaces(CoreProblem):
+    """A free model without weights: the factors stay orthonormal, and the core is a projection."""
+
+    _last: State | None = None
+
+    def sweep(self, state: State, penalty: float = 0.0) -> Point:
+        factors, _ = self.structure.split(state)
+        if state is not self._last:
+            factors = {mode: orthonormal(factor)[0] for mode, factor in factors.items()}
+        for mode, factor in factors.items():
+            core = self.view.projected(factors, mode)
+            gram, target = slab_products(core, core, mode), self.view.target(factors, core, mode)
+            # As a step from the factor, the update keeps directions that the data leave empty.
+            floor = 1e-14 * gram.trace(0, 1, 2)[:, None, None] + TINY
+            step = np.linalg.solve(gram + floor * identity(gram.shape[1]), target - gram @ factor)
+            factors[mode] = orthonormal(factor + step)[0]
+        core = self.view.projected(factors, mode)
+        squares = norms(core.reshape(len(core), 1, -1)) ** 2
+        point = self._point(factors, (core,), self.total - squares[:, 0], squares)
+        self._last = point.state
+        return point
+
+    def influence(self, state: State) -> State:
+        *factors, core = state
+        return (*(np.ones(factor.shape) for factor in factors), np.zeros(core.shape))
+
+
+def orthonormal(factor: Array) -> tuple[Array, Array]:
+    """Orthonormal rows that vary smoothly with the factor, and the matrix that gives it back."""
+    basis, back = np.linalg.qr(factor.mT)
+    signs = np.copysign(1.0, back.diagonal(0, 1, 2))[..., None]
+    return basis.mT * signs, (back * signs).mT

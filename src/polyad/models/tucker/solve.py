@@ -1,0 +1,160 @@
+"""Starts on the compressed data, and the search from them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from polyad.engine import (
+    Algorithm,
+    Auto,
+    Monitor,
+    Point,
+    Problem,
+    Rule,
+    Search,
+    StandIn,
+    State,
+    iterate,
+    search,
+)
+from polyad.engine.problem import take
+from polyad.engine.steppers import Anderson, Stepper
+from polyad.linalg import Array, unit_rows
+from polyad.models.multilinear.solve import EXACT_SEARCH_COST
+from polyad.models.options import Options
+from polyad.models.tucker.problem import CoreProblem, Structure
+from polyad.models.tucker.products import View, slab_products
+from polyad.operands import Compressed, Data, compress
+
+CLEAR_GAP = 1.5
+"""Compression is trusted where the last wanted direction is this much stronger than a spare one."""
+PLAIN_SWEEPS = 5
+DRAWS_A_START = 4
+SCREENING = Rule(tol=1e-5, max_iter=25)
+
+
+@dataclass(frozen=True)
+class Start:
+    """Given (component, level) loadings of some modes, and perhaps the core's parameters."""
+
+    loadings: Mapping[int, Array]
+    parameters: State | None = None
+
+
+class _PlainThenMixed(Stepper):
+    """Most free models converge in a few plain sweeps, which need no sweeps to confirm that."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem, self._left, self._current = problem, PLAIN_SWEEPS, Stepper()
+
+    def propose(self, point: Point, negligible: Array) -> State | None:
+        if not self._left:
+            self._current, self.patience = Anderson(self._problem, point), Anderson.patience
+        self._left -= 1
+        return self._current.propose(point, negligible)
+
+    def learn(self, trial: Point, accepted: Array) -> None:
+        self._current.learn(trial, accepted)
+
+    def keep(self, starts: Array) -> None:
+        self._current.keep(starts)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Sweeps(Algorithm):
+    def stepper(self, problem: Problem, point: Point, near: bool) -> Stepper:
+        return _PlainThenMixed(problem)
+
+
+def solve(
+    operand: Data,
+    structure: Structure,
+    options: Options,
+    init: str | Start,
+    monitor: Monitor | None,
+) -> Search:
+    """The best of several starts, or the end of the way from a given one."""
+    problem, rng = structure.problem(View(operand)), np.random.default_rng(options.seed)
+    blocks, algorithm = structure.blocks, _Sweeps() if structure.free else Auto()
+    if isinstance(init, Start):
+        return search(problem, algorithm, _given(problem, init, rng), options.rule, monitor=monitor)
+    bound = [mode for mode, block in blocks.items() if block.constraints]
+    small = compress(operand, structure.core.layout.shape, rng).expanding(bound)
+    rough = structure.problem(View.of(small, bound))
+
+    def lift(state: State) -> State:
+        return (*map(small.lift, state, blocks), *state[len(blocks) :])
+
+    leading, clear = _leading(small, structure)
+    if init == "random":
+        state = _drawn(rough, options.starts, rng)
+    elif structure.free:
+        state = _drawn(rough, options.starts, rng)
+        for factor, best in zip(state, leading.values()):
+            factor[0] = best
+    else:
+        state = _screened(rough, leading, options.starts, rng)
+    # Filled-in cells, or directions that noise has chosen, can mislead the choice between starts.
+    trusted = clear and not operand.weighted
+    if not trusted and options.starts * problem.sweep_cost() <= EXACT_SEARCH_COST:
+        state = lift(state)
+        if structure.free:
+            for own, fresh in zip(state, _drawn(problem, options.starts // 2, rng)):
+                own[len(own) - len(fresh) :] = fresh
+        return search(problem, algorithm, state, options.rule, monitor=monitor)
+    stand_in = StandIn(rough, lift, faithful=not operand.weighted)
+    return search(problem, algorithm, state, options.rule, stand_in=stand_in, monitor=monitor)
+
+
+def _leading(small: Compressed, structure: Structure) -> tuple[dict[int, Array], bool]:
+    """Each reduced mode's strongest directions, and whether they stand clear of those cut off."""
+    values, leading, clear = small.core.reduced([])[None], {}, True
+    for mode, block in structure.blocks.items():
+        energy, directions = np.linalg.eigh(slab_products(values, values, mode)[0])
+        leading[mode] = directions.T[: -block.rank - 1 : -1]
+        if small.bases[mode] is not None:
+            clear &= bool(energy[-block.rank] > CLEAR_GAP * energy[0])
+    return leading, clear
+
+
+def _drawn(problem: CoreProblem, starts: int, rng: np.random.Generator) -> State:
+    """Random starts at about the size of the data."""
+    blocks, factors = problem.blocks, []
+    for mode, block in blocks.items():
+        drawn = rng.standard_normal((starts, block.rank, problem.view.shape[mode]))
+        factors.append(unit_rows(abs(drawn) if block.constraints else drawn))
+    positive = all(block.signed.all() for block in blocks.values())
+    state = [*factors, *problem.core.drawn(starts, rng, positive)]
+    state[_carrier(problem)] *= problem.total**0.5
+    return tuple(state)
+
+
+def _carrier(problem: CoreProblem) -> int:
+    """The place in a state of an array that can take the scale of the data."""
+    if problem.core.scalable:
+        return len(problem.blocks)
+    return int(np.argmin([block.pinned.any() for block in problem.blocks.values()]))
+
+
+def _screened(
+    rough: CoreProblem, leading: Mapping[int, Array], starts: int, rng: np.random.Generator
+) -> State:
+    """The most promising of several times as many random starts, after a short run."""
+    count = starts * (1 if rough.core.free else DRAWS_A_START)
+    state = list(_drawn(rough, count, rng))
+    for place, (mode, block) in enumerate(rough.blocks.items()):
+        if not block.constraints:
+            state[place] = state[place] @ leading[mode].T @ leading[mode]
+    found = iterate(rough, Auto(), rough.anneal(tuple(state)), SCREENING)
+    if found.interrupted:
+        raise KeyboardInterrupt  # There is no solution yet to hand back.
+    return take(found.point.state, np.argsort(found.point.loss, kind="stable")[:starts])
+
+
+def _given(problem: CoreProblem, start: Start, rng: np.random.Generator) -> State:
+    factors, parameters = problem.structure.split(_drawn(problem, 1, rng))
+    for mode, loadings in start.loadings.items():
+        # A column of zeros would stay one, so it keeps its random values.
+        factors[mode] = np.where(loadings.any(axis=1, keepdims=True), loadings, factors[mode])
+    return (*factors.values(), *(start.parameters or parameters))
