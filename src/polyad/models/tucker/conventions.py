@@ -4,22 +4,14 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from polyad.constraints import Block, Orthogonal, Smooth
-from polyad.linalg import TINY, Array, norms
+from polyad.constraints import Block
+from polyad.linalg import TINY, Array, identity, norms
 from polyad.models.multilinear.conventions import first_allowed
 from polyad.models.tucker.core import Patterned
-from polyad.models.tucker.problem import orthonormal
+from polyad.models.tucker.problem import Structure, orthonormal
 from polyad.models.tucker.products import along, grams, slab_products, transformed
 
 MOST_CELLS_ORDERED = 60
-
-
-def binds_only_the_span(constraints: tuple[object, ...]) -> bool:
-    """Whether any orthonormal basis of feasible loadings obeys the constraints."""
-    return all(
-        isinstance(own, Orthogonal) or (isinstance(own, Smooth) and own.components is None)
-        for own in constraints
-    )
 
 
 class Solution:
@@ -38,32 +30,38 @@ class Solution:
         self.factors[mode] = self.factors[mode] * by[:, None]
         self.core = along(np.diag(1 / by)[None], self.core, mode)
 
-    def energy(self, mode: int) -> Array:
-        """The inner products of what multiplies each of a mode's components."""
-        return slab_products(transformed(self.core, grams(self.factors), mode), self.core, mode)[0]
-
     def sizes(self, mode: int) -> Array:
         """The squared norm of each component's part of the model."""
-        return self.energy(mode).diagonal() * norms(self.factors[mode][0]) ** 2
+        weighed = transformed(self.core, grams(self.factors), mode)
+        return (
+            slab_products(weighed, self.core, mode)[0].diagonal()
+            * norms(self.factors[mode][0]) ** 2
+        )
 
-    def leans(self, mode: int) -> Array:
-        """Whether each component is mainly positive (above zero) or mainly negative."""
-        own = self.factors[mode][0]
-        # The tilt decides for a component that is as positive as it is negative.
-        return np.vecdot(own, abs(own) * np.linspace(1 + 1e-6, 1, own.shape[1]))
-
-    def make_principal(self, mode: int) -> None:
-        """Give a mode orthonormal loadings, and the core orthogonal slabs of falling size."""
-        self.factors[mode], back = orthonormal(self.factors[mode])
-        self.core = along(back.mT, self.core, mode)
-        self.turn(mode, np.linalg.eigh(self.energy(mode))[1].T[::-1])
-        self.scale(mode, np.copysign(1.0, self.leans(mode)))
+    def make_principal(self, modes: list[int]) -> None:
+        """Give modes orthonormal loadings, and the core orthogonal slabs of falling size."""
+        for mode, gram in grams({mode: self.factors[mode] for mode in modes}).items():
+            if abs(gram - identity(gram.shape[1])).max() > 1e-14:
+                self.factors[mode], back = orthonormal(self.factors[mode])
+                self.core = along(back.mT, self.core, mode)
+        others = grams({m: factor for m, factor in self.factors.items() if m not in modes})
+        weighed, core = transformed(self.core, others), self.core
+        for mode in modes:
+            axes = np.linalg.eigh(slab_products(weighed, core, mode)[0])[1].T[::-1]
+            self.turn(mode, axes * signs(axes @ self.factors[mode][0])[:, None])
 
     def normalise(self, mode: int, block: Block, may_flip: bool = True) -> None:
         """Give the components unit length and a positive sign, where constraints allow it."""
         lengths = norms(self.factors[mode][0])
-        signs = np.where(block.signed | (not may_flip), 1.0, np.copysign(1.0, self.leans(mode)))
-        self.scale(mode, signs / np.where(block.pinned | (lengths == 0), 1.0, lengths))
+        flips = np.where(block.signed | (not may_flip), 1.0, signs(self.factors[mode][0]))
+        self.scale(mode, flips / np.where(block.pinned | (lengths == 0), 1.0, lengths))
+
+
+def signs(factor: Array) -> Array:
+    """One for each component that is mainly positive, and minus one for the others."""
+    # The tilt decides for a component that is as positive as it is negative.
+    tilt = 1 - np.arange(factor.shape[1]) * (1e-6 / factor.shape[1])
+    return np.copysign(1.0, (factor * abs(factor)) @ tilt)
 
 
 def by_size(sizes: Array, *blocks: Block) -> Array:
@@ -81,12 +79,13 @@ def _marks(*blocks: Block) -> list[tuple[int, ...]]:
     return list(zip([0] * rank, *marks))
 
 
-def standardise(found: Solution, blocks: Mapping[int, Block], core: Patterned, sample: int) -> None:
+def standardise(found: Solution, structure: Structure, sample: int) -> None:
     """Put a Tucker solution in the conventions, as far as constraints and the pattern allow."""
+    blocks, core, turnable = structure.blocks, structure.core, structure.turnable
+    assert isinstance(core, Patterned)
+    found.make_principal(turnable)
     for mode, block in blocks.items():
-        if core.free and binds_only_the_span(tuple(block.constraints)):
-            found.make_principal(mode)
-        elif core.open.all():
+        if core.open.all() and mode not in turnable:
             found.normalise(mode, block, not core.nonneg)
             found.turn(mode, np.eye(block.rank)[by_size(found.sizes(mode), block)])
     if not core.open.all():
@@ -109,7 +108,7 @@ def _scale_within_pattern(
     edges = np.cumsum([block.rank for block in blocks.values()])[:-1]
     modes = np.concatenate([[mode] * block.rank for mode, block in blocks.items()])
     lengths = np.concatenate([norms(factor[0]) for factor in found.factors.values()])
-    leans = np.concatenate([found.leans(mode) for mode in blocks])
+    leans = np.concatenate([signs(factor[0]) for factor in found.factors.values()])
     pinned = np.concatenate([block.pinned for block in blocks.values()]) | (lengths < TINY)
     signed = np.concatenate([block.signed for block in blocks.values()])
     every, tied = np.eye(len(modes)), core.fixed != 0

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -92,8 +93,10 @@ class Patterned(Core):
         self._open = np.isnan(flat[:, self.live[self._own]])
         self._fixed = np.nan_to_num(flat[:, self.live].T)[None]
         self.local_count = len(self._own)
-        bounds = [NonNeg()] if nonneg and self.local_count else []
-        self._block = Block(Axis.plain(layout.slabs), self.local_count, bounds)
+
+    @cached_property
+    def _block(self) -> Block:
+        return Block(Axis.plain(self.layout.slabs), self.local_count, [NonNeg()] * self.nonneg)
 
     def value(self, parameters: State) -> Array:
         return parameters[0]

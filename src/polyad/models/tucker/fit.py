@@ -16,9 +16,10 @@ from polyad.labels import Mode, listed
 from polyad.linalg import Array, khatri_rao
 from polyad.models.fit import Projection
 from polyad.models.options import Options
-from polyad.models.tucker.conventions import Solution, binds_only_the_span
+from polyad.models.tucker.conventions import Solution
 from polyad.models.tucker.core_fit import CoreFit, regress
 from polyad.models.tucker.equations import Layout
+from polyad.models.tucker.problem import binds_only_the_span
 from polyad.models.tucker.products import expanded
 from polyad.models.tucker.rotation import simplify
 

@@ -211,7 +211,7 @@ class TuckerPlan(CorePlan[TuckerFit]):
         sample, layout = cells.labels.position(self.model.sample_mode), core.layout
         factors, (values,) = self.structure.split(found.state)
         solution = Solution(factors, values)
-        standardise(solution, blocks, core, sample)
+        standardise(solution, self.structure, sample)
         modes = range(len(layout.shape))
         axes = tuple(f"component_{mode}" if mode in blocks else mode for mode in modes)
         arrays = {"core": (axes, self._with_gaps(solution.core[0], operand))}

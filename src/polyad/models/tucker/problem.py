@@ -1,19 +1,34 @@
 """The loss of a core times loadings, as problems for the engine."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from polyad.constraints import Block
+from polyad.constraints import Block, Constraint, Orthogonal, Smooth
 from polyad.engine import Point, Problem, State
 from polyad.linalg import TINY, Array, identity, norms, product, times_rows
 from polyad.models.multilinear.problem import GRAM_LOSS_SHARE, PENALTIES, ROUNDING
 from polyad.models.tucker.core import Core
 from polyad.models.tucker.equations import CoreEquations, loading_gram
 from polyad.models.tucker.newton import core_newton_cost, core_newton_step
-from polyad.models.tucker.products import Factors, View, along, grams, slab_products, transformed
+from polyad.models.tucker.products import (
+    Factors,
+    View,
+    along,
+    grams,
+    slab_products,
+    transformed,
+)
+
+
+def binds_only_the_span(constraints: Sequence[Constraint]) -> bool:
+    """Whether any orthonormal basis of feasible loadings obeys the constraints."""
+    return all(
+        isinstance(own, Orthogonal) or (isinstance(own, Smooth) and own.components is None)
+        for own in constraints
+    )
 
 
 @dataclass(frozen=True)
@@ -27,6 +42,12 @@ class Structure:
     def free(self) -> bool:
         """Whether only the span of each mode's loadings matters."""
         return self.core.free and all(block.free for block in self.blocks.values())
+
+    @cached_property
+    def turnable(self) -> list[int]:
+        """The modes in which any basis of the loadings will do."""
+        blocks = self.blocks.items() if self.core.free else ()
+        return [mode for mode, block in blocks if binds_only_the_span(block.constraints)]
 
     def split(self, state: State) -> tuple[dict[int, Array], State]:
         """The factors by mode, and the core's parameters."""
@@ -51,24 +72,29 @@ class CoreProblem(Problem):
 
     def sweep(self, state: State, penalty: float = 0.0) -> Point:
         factors, parameters = self.structure.split(state)
-        if self.structure.free:
+        for mode in self.structure.turnable:
             # Nothing else holds the basis, which would drift until it is nearly singular.
-            for mode, factor in factors.items():
-                factors[mode], back = orthonormal(factor)
-                parameters = (along(back.mT, parameters[0], mode),)
+            factors[mode], back = orthonormal(factors[mode])
+            parameters = (along(back.mT, parameters[0], mode),)
         equations = CoreEquations(self.view, dict(factors), self.core.layout)
         parameters = self.core.updated(parameters, equations, penalty)
-        core = self.core.value(parameters)
+        core, parts = self.core.value(parameters), []
         for mode, block in self.blocks.items():
             gram = loading_gram(self.view, factors, core, mode)
             target = self.view.target(factors, core, mode)
             stiff = gram * (1 + penalty * identity(block.rank)) if penalty else gram
             factor = block.update(stiff, target, factors[mode])[0]
             factors[mode] = self._revived(factor, gram, block)
+            diagonal = gram.diagonal(0, -2, -1).reshape(len(gram), -1, block.rank).mT
+            parts.append(np.vecdot(abs(diagonal) * factor, factor))
         fitted = times_rows(gram, factors[mode])
         loss = self.total + np.vecdot(fitted - 2 * target, factors[mode]).sum(axis=1)
-        diagonal = gram.diagonal(0, -2, -1).reshape(len(gram), -1, block.rank).mT
-        squares = np.vecdot(diagonal * factors[mode], factors[mode])
+        squares = np.hstack(parts)
+        if self.structure.free:
+            # Only the principal axes have sizes that do not depend on the basis.
+            mean = gram if gram.ndim == 3 else gram.mean(axis=1)
+            back = np.linalg.qr(factors[mode].mT, "r")
+            squares = abs(np.linalg.eigvalsh(back @ mean @ back.mT))
         return self._point(factors, parameters, loss, squares)
 
     def _revived(self, factor: Array, gram: Array, block: Block) -> Array:
@@ -84,9 +110,6 @@ class CoreProblem(Problem):
         if self.view.real and (loss < GRAM_LOSS_SHARE * magnitude).any():
             loss = self.view.misfit(factors, self.core.value(parameters))
             rounding = ROUNDING * np.sqrt(loss) * np.sqrt(magnitude)
-        if self.structure.free:
-            # Single components have no size of their own, and cannot cancel each other.
-            squares = np.full((len(loss), 1), self.total)
         return Point(
             (*factors.values(), *parameters), loss, rounding, np.sqrt(squares / self.total)
         )
@@ -123,26 +146,20 @@ class CoreProblem(Problem):
 
 
 class Subspaces(CoreProblem):
-    """A free model without weights: the factors stay orthonormal, and the core is a projection."""
-
-    _last: State | None = None
+    """A free model without weights: each mode in turn takes a step of the power method."""
 
     def sweep(self, state: State, penalty: float = 0.0) -> Point:
         factors, _ = self.structure.split(state)
-        if state is not self._last:
-            factors = {mode: orthonormal(factor)[0] for mode, factor in factors.items()}
-        for mode, factor in factors.items():
-            core = self.view.projected(factors, mode)
-            gram, target = slab_products(core, core, mode), self.view.target(factors, core, mode)
-            # As a step from the factor, the update keeps directions that the data leave empty.
-            floor = 1e-14 * gram.trace(0, 1, 2)[:, None, None] + TINY
-            step = np.linalg.solve(gram + floor * identity(gram.shape[1]), target - gram @ factor)
-            factors[mode] = orthonormal(factor + step)[0]
+        for mode in factors:
+            target = self.view.target(factors, self.view.projected(factors, mode), mode)
+            # Of all bases, the polar factor stays nearest to the last one, as mixing needs.
+            left, energy, right = np.linalg.svd(target, full_matrices=False)
+            factors[mode] = left @ right
         core = self.view.projected(factors, mode)
-        squares = norms(core.reshape(len(core), 1, -1)) ** 2
-        point = self._point(factors, (core,), self.total - squares[:, 0], squares)
-        self._last = point.state
-        return point
+        flat = core.reshape(len(core), -1)
+        explained = np.vecdot(flat, flat)
+        squares = energy * (explained / (energy.sum(axis=1) + TINY))[:, None]
+        return self._point(factors, (core,), self.total - explained, squares)
 
     def influence(self, state: State) -> State:
         *factors, core = state

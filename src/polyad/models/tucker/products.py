@@ -9,6 +9,8 @@ import numpy as np
 from polyad.linalg import Array
 from polyad.operands import Compressed, Data, Dense
 
+MOST_STAGED_CELLS = 2**22
+
 Factors = Mapping[int, Array]
 """The (start, component, level) factor of each reduced mode."""
 
@@ -94,6 +96,7 @@ class View:
             for mode, size in enumerate(operand.shape)
         )
         self._known: tuple[int, list[Array], Array] | None = None
+        self._stage: tuple[int, Array, Array] | None = None
 
     @staticmethod
     def of(rough: Compressed, whole: list[int]) -> "View":
@@ -110,8 +113,26 @@ class View:
         known = self._known
         if known is None or known[0] != mode or not all(map(is_, known[1], others)):
             matrices = {m: self._lowered(f, m) for m, f in factors.items() if m != mode}
-            known = self._known = mode, others, reduced(self.operand.scaled, matrices)
+            known = self._known = mode, others, self._through_one_mode(factors, matrices, mode)
         return known[2]
+
+    def _through_one_mode(self, factors: Factors, matrices: Factors, mode: int) -> Array:
+        """A pass along the mode that was updated last serves all others, until its turn is back."""
+        if (
+            self._stage is None
+            or self._stage[0] == mode
+            or factors[self._stage[0]] is not self._stage[1]
+        ):
+            first = max(matrices, key=lambda other: (other < mode, other))
+            starts, rank, levels = matrices[first].shape
+            if starts * rank * prod(self.operand.shape) > levels * MOST_STAGED_CELLS:
+                return reduced(self.operand.scaled, matrices)
+            self._stage = (
+                first,
+                factors[first],
+                reduced(self.operand.scaled, {first: matrices[first]}),
+            )
+        return transformed(self._stage[2], matrices, self._stage[0])
 
     def projected(self, factors: Factors, mode: int) -> Array:
         """The data, reduced on every mode. It shares its pass with the ``target`` of ``mode``."""

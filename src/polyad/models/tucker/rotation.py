@@ -7,7 +7,7 @@ import numpy as np
 from polyad.engine import Als, Point, Problem, Rule, State, iterate
 from polyad.linalg import Array, norms
 from polyad.models.options import Options
-from polyad.models.tucker.conventions import Solution
+from polyad.models.tucker.conventions import Solution, signs
 from polyad.models.tucker.problem import orthonormal
 from polyad.models.tucker.products import along, slab_products, transformed
 
@@ -54,4 +54,4 @@ def simplify(found: Solution, modes: list[int], weight: float, options: Options)
     for mode, turns in zip(modes, ended.point.state):
         found.turn(mode, turns[ended.point.loss.argmin()])
         found.turn(mode, np.eye(turns.shape[1])[np.argsort(-found.sizes(mode), kind="stable")])
-        found.scale(mode, np.copysign(1.0, found.leans(mode)))
+        found.scale(mode, signs(found.factors[mode][0]))

@@ -20,18 +20,22 @@ from polyad.engine import (
 )
 from polyad.engine.problem import take
 from polyad.engine.steppers import Anderson, Stepper
-from polyad.linalg import Array, unit_rows
+from polyad.linalg import TINY, Array, unit_rows
 from polyad.models.multilinear.solve import EXACT_SEARCH_COST
 from polyad.models.options import Options
-from polyad.models.tucker.problem import CoreProblem, Structure
+from polyad.models.tucker.problem import CoreProblem, Structure, orthonormal
 from polyad.models.tucker.products import View, slab_products
 from polyad.operands import Compressed, Data, compress
 
 CLEAR_GAP = 1.5
 """Compression is trusted where the last wanted direction is this much stronger than a spare one."""
+NOISY_SEARCH_COST = 1e7
 PLAIN_SWEEPS = 5
 DRAWS_A_START = 4
 SCREENING = Rule(tol=1e-5, max_iter=25)
+
+Spectra = Mapping[int, tuple[Array, Array]]
+"""For each reduced mode, the energies of its directions, strongest first, and those as rows."""
 
 
 @dataclass(frozen=True)
@@ -86,18 +90,17 @@ def solve(
     def lift(state: State) -> State:
         return (*map(small.lift, state, blocks), *state[len(blocks) :])
 
-    leading, clear = _leading(small, structure)
+    spectra, clear = _spectra(small, structure)
     if init == "random":
         state = _drawn(rough, options.starts, rng)
     elif structure.free:
-        state = _drawn(rough, options.starts, rng)
-        for factor, best in zip(state, leading.values()):
-            factor[0] = best
+        state = _sketched(rough, spectra, options.starts, rng)
     else:
-        state = _screened(rough, leading, options.starts, rng)
+        state = _screened(rough, spectra, options.starts, rng)
     # Filled-in cells, or directions that noise has chosen, can mislead the choice between starts.
     trusted = clear and not operand.weighted
-    if not trusted and options.starts * problem.sweep_cost() <= EXACT_SEARCH_COST:
+    affordable = EXACT_SEARCH_COST if operand.weighted else NOISY_SEARCH_COST
+    if not trusted and options.starts * problem.sweep_cost() <= affordable:
         state = lift(state)
         if structure.free:
             for own, fresh in zip(state, _drawn(problem, options.starts // 2, rng)):
@@ -107,15 +110,27 @@ def solve(
     return search(problem, algorithm, state, options.rule, stand_in=stand_in, monitor=monitor)
 
 
-def _leading(small: Compressed, structure: Structure) -> tuple[dict[int, Array], bool]:
-    """Each reduced mode's strongest directions, and whether they stand clear of those cut off."""
-    values, leading, clear = small.core.reduced([])[None], {}, True
+def _spectra(small: Compressed, structure: Structure) -> tuple[Spectra, bool]:
+    """The spectra, and whether the wanted directions stand clear of those that were cut off."""
+    values, spectra, clear = small.core.reduced([])[None], {}, True
     for mode, block in structure.blocks.items():
         energy, directions = np.linalg.eigh(slab_products(values, values, mode)[0])
-        leading[mode] = directions.T[: -block.rank - 1 : -1]
+        spectra[mode] = abs(energy[::-1]) / (energy[-1] + TINY), directions.T[::-1]
         if small.bases[mode] is not None:
             clear &= bool(energy[-block.rank] > CLEAR_GAP * energy[0])
-    return leading, clear
+    return spectra, clear
+
+
+def _sketched(rough: CoreProblem, spectra: Spectra, starts: int, rng: np.random.Generator) -> State:
+    """The strongest directions, and random ones that lean towards them as far as they stand out."""
+    factors = []
+    for mode, (energy, directions) in spectra.items():
+        rank = rough.blocks[mode].rank
+        drawn = rng.standard_normal((starts, rank, len(energy)))
+        drawn *= np.minimum(energy / (energy[rank - 1] + TINY), 1) ** 2 + 1e-12
+        drawn[0] = np.eye(rank, len(energy))
+        factors.append(orthonormal(drawn)[0] @ directions)
+    return (*factors, np.zeros((starts, *rough.core.layout.shape)))
 
 
 def _drawn(problem: CoreProblem, starts: int, rng: np.random.Generator) -> State:
@@ -137,15 +152,16 @@ def _carrier(problem: CoreProblem) -> int:
     return int(np.argmin([block.pinned.any() for block in problem.blocks.values()]))
 
 
-def _screened(
-    rough: CoreProblem, leading: Mapping[int, Array], starts: int, rng: np.random.Generator
-) -> State:
+def _screened(rough: CoreProblem, spectra: Spectra, starts: int, rng: np.random.Generator) -> State:
     """The most promising of several times as many random starts, after a short run."""
     count = starts * (1 if rough.core.free else DRAWS_A_START)
     state = list(_drawn(rough, count, rng))
     for place, (mode, block) in enumerate(rough.blocks.items()):
         if not block.constraints:
-            state[place] = state[place] @ leading[mode].T @ leading[mode]
+            leading = spectra[mode][1][: block.rank]
+            state[place] = state[place] @ leading.T @ leading
+    if rough.core.free:
+        return tuple(state)
     found = iterate(rough, Auto(), rough.anneal(tuple(state)), SCREENING)
     if found.interrupted:
         raise KeyboardInterrupt  # There is no solution yet to hand back.
