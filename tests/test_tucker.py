@@ -223,7 +223,8 @@ def test_labels_empty_slabs_files_and_restarts(tmp_path):
     values[1], values[:, 3] = NAN, NAN
     data = xr.DataArray(values, {"who": list("abcdefg")}, ("x", "who", "t"))
     (tmp_path / "m.toml").write_text(
-        'type = "tucker"\nsample_mode = "who"\nranks = { t = 2, x = 2 }\ncore = [[nan, 0], [nan, nan]]'
+        'type = "tucker"\nsample_mode = "who"\nranks = { t = 2, x = 2 }\n'
+        "core = [[nan, 0], [nan, nan]]"
     )
     model = polyad.read_model(tmp_path / "m.toml").model
     fit = model.fit(data)

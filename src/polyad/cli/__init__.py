@@ -140,7 +140,7 @@ def rank(
     model: Annotated[
         list[Path] | None,
         typer.Option(
-            "--model", "-m", help="A PARAFAC model file for all ranks, or one for each candidate."
+            "--model", "-m", help="A model file for all ranks, or one for each candidate."
         ),
     ] = None,
     variable: Variable = None,

@@ -150,7 +150,7 @@ def rank(
         raise InputError("the model files must have the same [data] table, or they cannot compare")
     if len(jobs) > 1 and ranks is not None:
         raise InputError("give either --ranks, or several model files as the candidates")
-    numbers = _ranks(ranks or "1-8")
+    numbers = None if ranks is None else _ranks(ranks)
     data, weights = selected(path, first)
     models = [spread_constraints(job.model, Labels.of(data)) for job in jobs]
     options = {name: first.options[name] for name in ("starts", "seed") if name in first.options}

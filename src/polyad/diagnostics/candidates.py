@@ -14,10 +14,13 @@ from polyad.diagnostics.dependency_structure import free_parameters
 from polyad.diagnostics.refitting import fit_quietly, run_all
 from polyad.diagnostics.split_half import SplitHalf, compare_halves
 from polyad.linalg import Array, parameter_count
-from polyad.models import Model, ParalindFit
+from polyad.models import Fit, Model, ParalindFit
 from polyad.models.options import Options
+from polyad.models.tucker.core_fit import CoreFit
 
 SCREENING_STEPS, THOROUGH_STEPS = 16, 1000
+SLOW_SCREENING_STEPS = 100
+"""For the models whose starts are not direct solutions."""
 VALIDATION_STEPS = 200
 ENOUGH_HELD_OUT = 10_000
 # Losses below this share of the total differ by where their fits stopped, not by their models.
@@ -29,9 +32,10 @@ class Candidate:
     """A model with what is known about it so far."""
 
     model: Model[Any]
-    fit: ParalindFit
+    fit: Fit
     parameters: int
     core_consistency: float
+    """NaN unless the model is PARAFAC or PARALIND."""
     thorough: bool = False
     """Whether ``fit`` comes from a full search."""
     halves: SplitHalf | None = None
@@ -44,13 +48,23 @@ class Candidate:
         """The loss, or the least one that means anything."""
         return max(self.fit.loss, NEGLIGIBLE_LOSS * self.fit.record.total)
 
+    @property
+    def unexplained(self) -> float:
+        """The loss as a share, which compares even where each fit rescales the data."""
+        return self.loss / self.fit.record.total
+
+    @property
+    def rank(self) -> Any:
+        """The number of components, or the numbers of a model with a core."""
+        return getattr(self.fit, "rank")  # noqa: B009
+
 
 @dataclass(frozen=True)
 class Step:
     """What the parameters that one candidate has beyond another buy."""
 
     gain: float
-    """The fall in the loss for each parameter."""
+    """The rise in the share explained for each parameter."""
     over_noise: float
     """That gain as a multiple of the most that fitting noise would give."""
     simpler: Candidate | None
@@ -71,11 +85,19 @@ class Examiner:
     def screen(self, models: Sequence[Model[Any]]) -> list[Candidate]:
         """A short search for each model: enough to tell its gain from that of noise."""
         # The last is the likeliest to be refused, so it goes first.
-        found = run_all(lambda model: self._fitted(model, self._quick), models[::-1], self.workers)
-        return found[::-1]
+        return run_all(self._screened, models[::-1], self.workers)[::-1]
+
+    def _screened(self, model: Model[Any]) -> Candidate:
+        direct = model.fit_type() is ParalindFit or (
+            model.name == "tucker" and not model.constraints
+        )
+        steps = SCREENING_STEPS if direct else SLOW_SCREENING_STEPS
+        return self._fitted(model, replace(self._quick, max_iter=steps))
 
     def extend(self, candidate: Candidate, model: Model[Any]) -> Candidate:
         """A short search for a model of one more component, from the candidate's loadings."""
+        if not isinstance(candidate.fit, ParalindFit):
+            return self._screened(model)
         rng, init = np.random.default_rng(self.options.seed), {}
         for mode, factor in enumerate(factors_of(candidate.fit, "choose_rank")):
             drawn = rng.random(factor.shape[1]) * np.nanmean(abs(factor))
@@ -84,19 +106,28 @@ class Examiner:
 
     def _fitted(self, model: Model[Any], options: Options, init: Any = None) -> Candidate:
         fit = fit_quietly(model, self.cells, options, init)
-        core = consistency(fit, self.cells)
+        multilinear = isinstance(fit, ParalindFit)
+        core = consistency(fit, fit.working_cells(self.cells)) if multilinear else np.nan
         return Candidate(model, fit, self._parameters(fit), core)
 
     def _parameters(self, fit: Any) -> int:
-        blocks = enumerate(fit.model._blocks(self.cells))
+        if isinstance(fit, CoreFit):
+            return fit.parameters
+        if not isinstance(fit, ParalindFit):
+            own = [
+                values for name, (_, values) in fit.arrays.items() if name.startswith("loadings_")
+            ]
+            return int(sum(np.isfinite(values).sum() for values in own)) - fit.rank * (len(own) - 1)
+        model: Any = fit.model
+        blocks = enumerate(model._blocks(self.cells))
         structure = {mode: block.pattern for mode, block in blocks if block.pattern is not None}
         if structure:
             return free_parameters(structure, self.sizes.tolist(), fit.rank)
         return parameter_count(self.sizes, [fit.rank] * len(self.sizes), fit.rank)
 
-    def search(self, candidate: Candidate) -> None:
+    def search(self, candidate: Candidate, steps: int = THOROUGH_STEPS) -> None:
         """Replace the screening fit with that of a full search."""
-        options = replace(self.options, max_iter=THOROUGH_STEPS)
+        options = replace(self.options, max_iter=steps)
         found = self._fitted(candidate.model, options)
         if found.loss > candidate.loss * (1 + 1e-3):
             found = self._fitted(candidate.model, options, candidate.fit)
@@ -105,15 +136,16 @@ class Examiner:
 
     def step(self, simpler: Candidate | None, richer: Candidate) -> Step:
         """The step between two candidates, or from no model at all."""
-        before = richer.fit.record.total if simpler is None else simpler.loss
+        before = 1.0 if simpler is None else simpler.unexplained
         extra = max(richer.parameters - (0 if simpler is None else simpler.parameters), 1)
         freedom = self.observed - richer.parameters
-        variance = richer.loss / freedom if freedom > 0 else np.inf
+        variance = richer.unexplained / freedom if freedom > 0 else np.inf
         # A component fitted to unit noise explains at most about (Σ √size)², which is more than
         # its Σ size parameters: it picks the best of many directions.
         searched = extra * np.sqrt(self.sizes).sum() ** 2 / self.sizes.sum()
         chance = variance * max(searched, (np.sqrt(extra) + 3) ** 2)
-        return Step((before - richer.loss) / extra, (before - richer.loss) / chance, simpler)
+        gain = before - richer.unexplained
+        return Step(gain / extra, gain / chance, simpler)
 
     def split(self, candidate: Candidate) -> SplitHalf:
         """The split-half analysis."""

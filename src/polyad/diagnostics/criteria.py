@@ -9,6 +9,7 @@ from polyad.diagnostics.candidates import Candidate, Examiner, Step
 from polyad.diagnostics.split_half import samples_needed
 from polyad.errors import InputError
 from polyad.linalg import Array
+from polyad.models import ParalindFit
 
 SHARE, CORE, STARTS = "share explained", "core consistency", "agreement of starts"
 HALVES, CELLS = "split-half", "cross-validation"
@@ -34,8 +35,8 @@ class Panel:
 
     def step_to(self, candidate: Candidate) -> Step:
         """The least that a candidate gains over any simpler one, or any as simple and better."""
-        order = candidate.parameters, candidate.loss
-        simpler = [None, *(c for c in self.candidates if (c.parameters, c.loss) < order)]
+        order = candidate.parameters, candidate.unexplained
+        simpler = [None, *(c for c in self.candidates if (c.parameters, c.unexplained) < order)]
         steps = [self.examiner.step(other, candidate) for other in simpler]
         return min(steps, key=lambda step: step.over_noise)
 
@@ -67,7 +68,10 @@ class Panel:
     def _cheap_votes(self, candidate: Candidate) -> dict[str, Vote]:
         core = candidate.core_consistency
         merit = 2 if core >= SOUND_CORE else 0 if core >= POOR_CORE else -4
-        return {SHARE: self._share(candidate), CORE: Vote(merit, f"{core:.5g}")}
+        vote = Vote(merit, f"{core:.5g}")
+        if not isinstance(candidate.fit, ParalindFit):
+            vote = Vote(None, "it is defined only for PARAFAC and PARALIND")
+        return {SHARE: self._share(candidate), CORE: vote}
 
     def _share(self, candidate: Candidate) -> Vote:
         to, onward = self.step_to(candidate), self.step_from(candidate)
@@ -95,7 +99,7 @@ class Panel:
             return 0.0
         ratio = self.step_to(candidate).gain / onward.gain
         # A first component takes all that the real ones have in common, so it always stands out.
-        return ratio if ratio >= (FIRST_ELBOW if candidate.fit.rank == 1 else ELBOW) else 0.0
+        return ratio if ratio >= (FIRST_ELBOW if candidate.rank == 1 else ELBOW) else 0.0
 
     def _starts(self, candidate: Candidate) -> Vote:
         if not candidate.thorough:
@@ -103,7 +107,7 @@ class Panel:
         fit = candidate.fit
         if fit.stop_reason == "degenerate":
             return Vote(VETO, "the best fit is degenerate")
-        if fit.surplus:
+        if isinstance(fit, ParalindFit) and fit.surplus:
             return Vote(VETO, f"a component is {'redundant' if fit.redundant else 'surplus'}")
         agreed, starts = int(fit.starts["agrees"].sum()), len(fit.starts)
         if self.examiner.options.starts == 1:

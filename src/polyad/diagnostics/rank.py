@@ -1,23 +1,24 @@
 """How many components the data support."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from polyad.cells import Cells
 from polyad.diagnostics.candidates import Candidate, Examiner
 from polyad.diagnostics.criteria import Panel, Vote, points
+from polyad.diagnostics.hull import CoreModel, Hull, core_models, rank_index
 from polyad.diagnostics.refitting import require_model, require_samples, worker_count
 from polyad.diagnostics.tabled import Tabled
 from polyad.errors import InputError, whole_number
 from polyad.labels import listed
-from polyad.models import Model, Parafac, ParalindFit
+from polyad.models import Fit, Model, ParalindFit
 from polyad.models.options import Options
 
+USUAL_RANKS = range(1, 9)
 Votes = dict[Candidate, dict[str, Vote]]
 
 
@@ -25,7 +26,7 @@ Votes = dict[Candidate, dict[str, Vote]]
 class RankChoice(Tabled):
     """``table`` has the evidence on each candidate; a cell is empty where none was needed."""
 
-    fit: ParalindFit
+    fit: Fit
     """The fit of the chosen candidate."""
     reason: str
     conflicts: list[str]
@@ -34,14 +35,21 @@ class RankChoice(Tabled):
     """The criteria that did not apply to the chosen candidate, and why."""
 
     @property
-    def rank(self) -> int:
-        """The number of components of the chosen candidate."""
-        return self.fit.rank
+    def rank(self) -> Any:
+        """The chosen number of components: for Tucker a ``{mode: rank}``, for PARATUCK2 a pair."""
+        fit: Any = self.fit
+        ranks = getattr(fit.model, "ranks", None)
+        return dict(ranks) if isinstance(ranks, Mapping) else fit.rank
 
     @property
     def model(self) -> Model[Any]:
         """The chosen candidate."""
         return self.fit.model
+
+    def _shown(self) -> pd.DataFrame:
+        if "on_hull" not in self.table:
+            return self.table
+        return self.table[self.table["on_hull"]].drop(columns="on_hull").sort_values("parameters")
 
     def _summary(self) -> list[str]:
         skipped = [f"Skipped {name}: {why}." for name, why in self.skipped.items()]
@@ -51,24 +59,27 @@ class RankChoice(Tabled):
 def choose_rank(
     model: Model[Any],
     data: Any,
-    ranks: Iterable[Any] = range(1, 9),
+    ranks: Iterable[Any] | None = None,
     *,
     weights: Any = None,
     starts: int = Options.starts,
     seed: int = Options.seed,
     workers: int | None = None,
 ) -> RankChoice:
-    """The largest candidate that the evidence supports, with the reason.
+    """The candidate that the evidence supports, with the reason.
 
     The share explained, core consistency, the agreement of starts, a split-half analysis and
-    cross-validation each vote.
+    cross-validation each vote, and the largest candidate that stands is chosen. Among Tucker or
+    PARATUCK2 models, it is the one at the sharpest bend of the convex hull.
 
     Parameters
     ----------
     model
-        A ``Parafac`` whose other settings hold at every rank.
+        A model whose other settings hold at every rank.
     ranks
-        The ranks to try, or the candidate models themselves, as PARALIND needs.
+        The ranks to try (1 to 8 by default), or the candidate models themselves, as PARALIND
+        needs. For Tucker, a list of ``{mode: rank}``, or numbers whose possible combinations are
+        all tried; by default, all combinations up to the model's own ranks.
     weights, starts, seed
         As for ``Model.fit``.
     workers
@@ -81,56 +92,86 @@ def choose_rank(
     >>> choose_rank(polyad.Parafac(1), data, range(1, 6)).rank
     3
     """
-    models, by_rank = _models(model, ranks)
-    options, cells = Options(starts, seed), Cells.of(data, weights)
-    for own in models:
-        require_samples(cells, cells.labels.position(own.sample_mode), 2, "choosing a rank")
+    given = _listed(ranks)
+    by_rank = given is None or not all(isinstance(item, Model) for item in given)
+    models: list[Any] = [model] if by_rank or given is None else given
+    require_model(models[0], "choose_rank")
+    options, cells = Options(starts, seed), models[0].cells(data, weights)
     examiner = Examiner(cells, options, worker_count(workers, cells))
+    if any(isinstance(own, CoreModel) for own in models):
+        return _by_hull(
+            examiner, core_models(models[0], given, examiner) if by_rank else models, by_rank
+        )
+    if by_rank:
+        numbers = {whole_number(rank, "each of ranks") for rank in given or USUAL_RANKS}
+        models = [_with_rank(model, rank) for rank in sorted(numbers)]
+    return _by_votes(examiner, models, by_rank)
+
+
+def _by_hull(examiner: Examiner, models: Sequence[Model[Any]], by_rank: bool) -> RankChoice:
+    candidates = examiner.screen(models)
+    hull = Hull.of(examiner, candidates, extend=by_rank)
+    chosen = hull.points[hull.elbow]
+    examiner.search(chosen, examiner.options.max_iter)
+    table = hull.table(candidates).rename_axis("candidate")
+    names = [f"candidate {place}" for place in table.index]
+    if by_rank:
+        table.index = rank_index(models, examiner.cells.labels)
+        names = [f"rank {' × '.join(map(str, ranks))}" for ranks in table.index]
+    reason, conflicts = hull.explain(dict(zip(candidates, names)))
+    return RankChoice(table, chosen.fit, reason, [*conflicts, *chosen.fit.warnings()], {})
+
+
+def _by_votes(examiner: Examiner, models: Sequence[Model[Any]], by_rank: bool) -> RankChoice:
+    cells = examiner.cells
+    for own in models:
+        # The rows of a single matrix are samples enough for a model that takes one.
+        if own.fit_type() is ParalindFit:
+            require_samples(cells, cells.labels.position(own.sample_mode), 2, "choosing a rank")
     candidates = examiner.screen(models)
     panel = Panel(examiner, candidates)
     if by_rank and panel.step_to(candidates[-1]).over_noise > 1:
         # The largest rank can be judged only against the next.
         with suppress(InputError):
-            beyond = _with_rank(model, candidates[-1].fit.rank + 1)
+            beyond = _with_rank(models[-1], candidates[-1].rank + 1)
             panel = Panel(examiner, [*candidates, examiner.extend(candidates[-1], beyond)])
     chosen, votes = _choose(panel, candidates)
     names = [
-        f"rank {c.fit.rank}" if by_rank else f"candidate {place}"
-        for place, c in enumerate(candidates)
+        f"rank {c.rank}" if by_rank else f"candidate {place}" for place, c in enumerate(candidates)
     ]
     reason, conflicts = _explain(panel, chosen, votes, dict(zip(candidates, names)))
-    if surplus := len(chosen.fit.surplus):
+    if surplus := len(getattr(chosen.fit, "surplus", ())):
         conflicts.append(f"The chosen fit has {surplus} surplus: offer smaller candidates too.")
     skipped = {name: vote.evidence for name, vote in votes[chosen].items() if vote.points is None}
     table = _table(panel, candidates, chosen, by_rank)
     return RankChoice(table, chosen.fit, reason, conflicts, skipped)
 
 
-def _models(model: Any, ranks: Any) -> tuple[list[Model[Any]], bool]:
-    """The candidates, and whether they were given as ranks."""
-    given = list(ranks) if isinstance(ranks, Iterable) and not isinstance(ranks, str) else []
-    if not given:
+def _listed(ranks: Any) -> list[Any] | None:
+    if ranks is None:
+        return None
+    if (
+        not isinstance(ranks, Iterable)
+        or isinstance(ranks, str | Mapping)
+        or not (given := list(ranks))
+    ):
         raise InputError(f"ranks must list the candidates, as range(1, 7) does, not be {ranks!r}")
-    if all(isinstance(item, Model) for item in given):
-        return given, False
-    require_model(model, "choose_rank")
-    numbers = sorted({whole_number(rank, "each of ranks") for rank in given})
-    return [_with_rank(model, rank) for rank in numbers], True
+    return given
 
 
 def _with_rank(model: Model[Any], rank: int) -> Model[Any]:
-    if not isinstance(model, Parafac):
+    if "rank" not in (field.name for field in fields(model)):
         raise InputError(
             f"a number does not describe a {type(model).__name__} model, so ranks must list the "
             "candidate models"
         )
-    return replace(model, rank=rank)
+    return replace(model, **{"rank": rank})
 
 
 def _choose(panel: Panel, candidates: Sequence[Candidate]) -> tuple[Candidate, Votes]:
     """The largest candidate that stands; failing that, the one with least against it."""
     votes: Votes = {}
-    for candidate in sorted(candidates, key=lambda c: (-c.parameters, c.loss)):
+    for candidate in sorted(candidates, key=lambda c: (-c.parameters, c.unexplained)):
         votes[candidate] = panel.votes(candidate)
         if points(votes[candidate]) > 0:
             return candidate, votes
@@ -178,7 +219,7 @@ def _table(
 ) -> pd.DataFrame:
     rows = [
         {
-            "rank": c.fit.rank,
+            "rank": c.rank,
             "explained": c.fit.explained,
             "gain": panel.step_to(c).over_noise,
             "core_consistency": c.core_consistency,

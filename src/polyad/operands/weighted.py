@@ -19,7 +19,7 @@ MEDIAN_FROM_CELLS = 10**6
 
 
 @cache
-def _pairs(rank: int) -> tuple[Array, Array, Array]:
+def pair_places(rank: int) -> tuple[Array, Array, Array]:
     """The upper triangle's rows and columns, and each cell's place in it."""
     rows, columns = np.triu_indices(rank)
     place = np.empty((rank, rank), dtype=int)
@@ -98,12 +98,12 @@ class Weighted(Operand):
         squares = [
             f if m == mode else self._squares.of(m, f, self._square) for m, f in enumerate(factors)
         ]
-        gram = self.mask.contract(squares, mode).mT[..., _pairs(factors[0].shape[1])[2]]
+        gram = self.mask.contract(squares, mode).mT[..., pair_places(factors[0].shape[1])[2]]
         return gram[:, 0] if gram.shape[1] == 1 else gram
 
     def _square(self, factor: Array, mode: int) -> Array:
         """The product of each pair of components, summed where the weights are constant."""
-        rows, columns, _ = _pairs(factor.shape[1])
+        rows, columns, _ = pair_places(factor.shape[1])
         square = factor[:, rows] * factor[:, columns]
         return square.sum(axis=2, keepdims=True) if self.mask.shape[mode] == 1 else square
 

@@ -29,9 +29,14 @@ LIMIT: dict[str, Any] = {"color": "0.4", "linestyle": "--", "linewidth": 1}
 
 
 def choose_rank(result: RankChoice, *, ax: Axes | None = None) -> Axes:
-    """Draw each criterion against the candidates. A core consistency below zero is drawn at it."""
+    """Draw each criterion against the candidates. A core consistency below zero is drawn at it.
+
+    For Tucker and PARATUCK2, draw the share explained against the parameters, and its convex hull.
+    """
     require_result(result, "RankChoice", "choose_rank")
     table = result.table
+    if "on_hull" in table:
+        return _convex_hull(table, _panel(ax, "free parameters", "percent explained"))
     ax = _panel(ax, str(table.index.name), "percent")
     curves = {
         "explained": 100 * table["explained"],
@@ -48,6 +53,22 @@ def choose_rank(result: RankChoice, *, ax: Axes | None = None) -> Axes:
     ax.axvline(chosen, color="0.88", linewidth=10, solid_capstyle="butt", zorder=0, label="chosen")
     ax.set_xticks(table.index[:: 1 + len(table) // 20])
     ax.set_ylim(-5, 105)
+    return _with_legend(ax)
+
+
+def _convex_hull(table: Any, ax: Axes) -> Axes:
+    points = table.assign(explained=100 * table["explained"]).sort_values("parameters")
+    hull, chosen = points[points["on_hull"]], points[points["chosen"]]
+    for own, label, style in (
+        (points, "candidates", {"linestyle": "", "marker": ".", "color": "0.6"}),
+        (hull, "convex hull", _marks(0)),
+        (chosen, "chosen", {"linestyle": "", "markersize": 13, **_marks(1)}),
+    ):
+        ax.plot(own["parameters"], own["explained"], label=label, **style)
+    for name, row in hull[(hull["gain"] > 1) | hull["chosen"]][:MOST_NAMED].iterrows():
+        text, point = "×".join(map(str, np.atleast_1d(name))), (row["parameters"], row["explained"])
+        ax.annotate(text, point, (-6, 7), textcoords="offset points", ha="right", size="small")
+    ax.margins(0.1)
     return _with_legend(ax)
 
 

@@ -9,7 +9,7 @@ from polyad.cells import Cells
 from polyad.constraints import Block
 from polyad.engine import Search, State
 from polyad.errors import InputError, whole_number
-from polyad.labels import Stored
+from polyad.labels import Labels, Stored
 from polyad.models.base import Model
 from polyad.models.fit import Record, cell_arrays
 from polyad.models.initial import given_loadings
@@ -50,6 +50,7 @@ class Paratuck2(Model[Paratuck2Fit]):
     """
 
     name = "paratuck2"
+    contracts_only = True
 
     ranks: Any
 
@@ -67,10 +68,14 @@ class Paratuck2(Model[Paratuck2Fit]):
     def fit_type() -> type[Paratuck2Fit]:
         return Paratuck2Fit
 
-    def _plan(self, cells: Cells, options: Options, init: Any) -> "Paratuck2Plan":
-        labels, ranks = cells.labels, dict(enumerate(self.ranks))
+    def ranks_by_mode(self, labels: Labels) -> dict[int, int]:
+        """The rank of each of the first two modes."""
         if len(labels.shape) != 3:
             raise InputError(f"Paratuck2 needs three modes, and the data have shape {labels.shape}")
+        return dict(enumerate(self.ranks))
+
+    def _plan(self, cells: Cells, options: Options, init: Any) -> "Paratuck2Plan":
+        labels, ranks = cells.labels, self.ranks_by_mode(cells.labels)
         sizes = [int(np.count_nonzero(counts)) for counts in cells.counts]
         if reason := impossible(ranks, sizes, labels.modes):
             raise InputError(reason)

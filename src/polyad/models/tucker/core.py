@@ -9,13 +9,15 @@ import numpy as np
 
 from polyad.constraints import Axis, Block, NonNeg
 from polyad.engine import State
-from polyad.linalg import TINY, Array, identity, solve_rows, times_rows
+from polyad.linalg import TINY, Array, identity, per_level, solve_rows, times_rows
 from polyad.models.tucker.equations import CoreEquations, Layout
 from polyad.models.tucker.products import transformed
 
 MOST_DIRECT_CELLS = 300
 MOST_DIRECT_ENTRIES = 2e7
 """The entries that one start's matrices may have, over all slabs."""
+FEW_BOUNDED_CELLS = 30
+PIVOT_ROUNDS = 12
 GRADIENT_STEPS = 8
 
 
@@ -125,13 +127,26 @@ class Patterned(Core):
             target = target - times_rows(gram, fixed)
         gram, target = gram[..., own[:, None], own], target[:, own]
         if len(self._open) > 1:
-            links = self._open[:, :, None] & self._open[:, None] | np.eye(len(own), dtype=bool)
-            gram, target = (
-                links * gram.reshape(len(gram), -1, *links.shape[1:]),
-                target * self._open.T,
-            )
-        found = self._block.update(gram, target, target)[0]
+            gram, target = _restricted(gram, target, self._open)
+        if self.nonneg and len(own) > FEW_BOUNDED_CELLS:
+            found = self._pivoted(gram, target, self.layout.flat(core)[..., self.live[own]] > 0)
+        else:
+            found = self._block.update(gram, target, target)[0]
         return (self.feasible(self._placed(found.mT)),)
+
+    def _pivoted(self, gram: Array, target: Array, loose: Array) -> Array:
+        """The non-negative solution, from the last one's zeros, which are nearly always right."""
+        found, left = np.empty(target.shape), np.arange(len(target))
+        for _ in range(PIVOT_ROUNDS):
+            found[left] = own = solve_rows(*_restricted(gram, target, loose))
+            pulled = target - times_rows(gram, own) > 1e-12 * abs(target)
+            wrong = np.where(loose, own.mT < 0, pulled.mT)
+            going = wrong.any(axis=(1, 2))
+            if not going.any():
+                return found
+            left, gram, target, loose = (a[going] for a in (left, gram, target, loose ^ wrong))
+        found[left] = self._block.update(gram, target, target)[0]
+        return found
 
     def _placed(self, values: Array) -> Array:
         flat = np.zeros((*values.shape[:2], np.prod(self.layout.ranks)))
@@ -141,7 +156,7 @@ class Patterned(Core):
     def _descended(self, core: Array, equations: CoreEquations) -> Array:
         """A few projected conjugate gradients, each with an exact line search."""
         times, solver = equations.operator(), _unweighted_solver(equations, 0.0)
-        slope, direction, before = equations.target - times(core), np.zeros(core.shape), 1.0
+        slope, direction, before = equations.target - times(core), np.zeros(core.shape), np.ones(1)
         for _ in range(GRADIENT_STEPS):
             loose = self.open & ((core > 0) | (slope > 0)) if self.nonneg else self.open
             pull = solver(slope * loose) if self.free else slope * loose / _diagonal(equations)
@@ -170,6 +185,12 @@ class Patterned(Core):
 
     def influence(self, parameters: State, reach: Array) -> State:
         return (np.broadcast_to(reach, parameters[0].shape),)
+
+
+def _restricted(gram: Array, target: Array, loose: Array) -> tuple[Array, Array]:
+    """Normal equations whose solution is zero outside the (…, slab, cell) ``loose`` cells."""
+    links = loose[..., None] & loose[..., None, :] | np.eye(loose.shape[-1], dtype=bool)
+    return per_level(gram) * links, target * loose.mT
 
 
 def _inner(first: Array, second: Array) -> Array:

@@ -15,7 +15,7 @@ from polyad.labels import Stored
 from polyad.linalg import Array
 from polyad.models.fit import Fit, Projection
 from polyad.models.multilinear.project import project
-from polyad.models.tucker.products import expanded, unfolded
+from polyad.models.tucker.products import expanded, triangle, unfolded
 
 
 def loading_arrays(factors: Mapping[int, Array], blocks: Mapping[int, Block]) -> dict[str, Stored]:
@@ -102,13 +102,14 @@ class CoreFit(Fit):
             return super().warnings()
         return [
             "Parts of the model grow and cancel each other while the loss creeps down, so they "
-            "mean nothing. Try lower ranks, other constraints, or other centring and scaling."
+            "mean nothing. Try lower ranks, other centring and scaling, or constraints that also "
+            "hold the core."
         ]
 
     def notes(self) -> list[str]:
         notes, factors = super().notes(), self._factors()
         core = np.nan_to_num(self._whole_core()[None])
-        triangles = {m: np.linalg.qr(np.nan_to_num(f).mT, "r").mT for m, f in factors.items()}
+        triangles = {m: triangle(np.nan_to_num(f)) for m, f in factors.items()}
         for mode, factor in factors.items():
             name, rank = self.modes[mode], factor.shape[1]
             values = np.linalg.svd(unfolded(expanded(core, triangles), mode)[0], compute_uv=False)

@@ -16,8 +16,9 @@ from polyad.models.tucker.products import (
     reduced,
     slab_products,
     transformed,
+    triangle,
 )
-from polyad.operands.weighted import _pairs as pair_places
+from polyad.operands.weighted import pair_places
 
 
 class Layout:
@@ -56,7 +57,7 @@ def loading_gram(view: View, factors: Factors, core: Array, mode: int) -> Array:
         return slab_products(transformed(core, grams(factors), mode), core, mode)
     constant = [other for other, size in enumerate(mask.shape) if size == 1 and other != mode]
     # Along a mode in which the weights are constant, only the factor's inner products matter.
-    short = {m: np.linalg.qr(f.mT, "r").mT if m in constant else f for m, f in factors.items()}
+    short = {m: triangle(f) if m in constant else f for m, f in factors.items()}
     partial = expanded(core, short, mode)
     rows, columns, places = pair_places(core.shape[mode + 1])
     pairs = partial.take(rows, mode + 1)

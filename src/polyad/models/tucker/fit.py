@@ -141,7 +141,9 @@ class TuckerFit(CoreFit):
         places = np.unravel_index(live, layout.ranks)
         design = khatri_rao([own[0, at] for own, at in zip(factors.values(), places)])
         open_ = np.flatnonzero(np.isnan(pattern[live]))
-        bounds: list[Any] = [NonNeg(components=open_)] * (self.model.nonneg_core and len(open_) > 0)
+        bounds: list[Any] = [NonNeg(components=open_.tolist())] * (
+            self.model.nonneg_core and len(open_) > 0
+        )
         if len(open_) < len(live):
             bounds.append(Fixed(np.tile(pattern[live], (layout.slabs, 1))))
         found, loss = regress(by_slab(cells, list(ranks)), design, 0, bounds)
@@ -189,7 +191,7 @@ def free_parameters(ranks: Mapping[int, int], sizes: Sequence[int], pattern: Arr
     if estimated == cells:
         return cells + sum(rank * (sizes[mode] - rank) for mode, rank in ranks.items())
     scales = sum(ranks.values()) - min(
-        np.count_nonzero(np.nan_to_num(pattern)), max(ranks.values())
+        int(np.count_nonzero(np.nan_to_num(pattern))), max(ranks.values())
     )
     return int(estimated + sum(rank * sizes[mode] for mode, rank in ranks.items()) - scales)
 

@@ -57,6 +57,7 @@ class Tucker(Model[TuckerFit]):
     """
 
     name = "tucker"
+    contracts_only = True
 
     ranks: Any
     core: Any = None

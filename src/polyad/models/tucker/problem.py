@@ -8,7 +8,7 @@ import numpy as np
 
 from polyad.constraints import Block, Constraint, Orthogonal, Smooth
 from polyad.engine import Point, Problem, State
-from polyad.linalg import TINY, Array, identity, norms, product, times_rows
+from polyad.linalg import TINY, Array, identity, norms, per_level, product, times_rows
 from polyad.models.multilinear.problem import GRAM_LOSS_SHARE, PENALTIES, ROUNDING
 from polyad.models.tucker.core import Core
 from polyad.models.tucker.equations import CoreEquations, loading_gram
@@ -20,6 +20,7 @@ from polyad.models.tucker.products import (
     grams,
     slab_products,
     transformed,
+    triangle,
 )
 
 
@@ -85,21 +86,21 @@ class CoreProblem(Problem):
             stiff = gram * (1 + penalty * identity(block.rank)) if penalty else gram
             factor = block.update(stiff, target, factors[mode])[0]
             factors[mode] = self._revived(factor, gram, block)
-            diagonal = gram.diagonal(0, -2, -1).reshape(len(gram), -1, block.rank).mT
+            diagonal = per_level(gram).diagonal(0, 2, 3).mT
             parts.append(np.vecdot(abs(diagonal) * factor, factor))
         fitted = times_rows(gram, factors[mode])
         loss = self.total + np.vecdot(fitted - 2 * target, factors[mode]).sum(axis=1)
         squares = np.hstack(parts)
         if self.structure.free:
             # Only the principal axes have sizes that do not depend on the basis.
-            mean = gram if gram.ndim == 3 else gram.mean(axis=1)
-            back = np.linalg.qr(factors[mode].mT, "r")
+            mean = per_level(gram).mean(axis=1)
+            back = triangle(factors[mode]).mT
             squares = abs(np.linalg.eigvalsh(back @ mean @ back.mT))
         return self._point(factors, parameters, loss, squares)
 
     def _revived(self, factor: Array, gram: Array, block: Block) -> Array:
         """The factor with fresh columns where the core ignores them, so that they can come back."""
-        dead = ~gram.diagonal(0, -2, -1).reshape(len(gram), -1, block.rank).any(axis=1)
+        dead = per_level(gram).diagonal(0, 2, 3).sum(axis=1) == 0
         if not dead.any() or not (block.linear and not block.rows.equalities):
             return factor
         return np.where(dead[..., None], self._rng.random(factor.shape), factor)

@@ -54,6 +54,11 @@ def grams(factors: Factors) -> dict[int, Array]:
     return {mode: factor @ factor.mT for mode, factor in factors.items()}
 
 
+def triangle(factor: Array) -> Array:
+    """The shortest factor with the same inner products."""
+    return np.asarray(np.linalg.qr(factor.mT, "r")).mT
+
+
 def reduced(data: Dense, matrices: Factors) -> Array:
     """The data with each start's matrices applied, in one pass for all starts."""
     modes = range(len(data.shape))
