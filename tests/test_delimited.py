@@ -41,7 +41,7 @@ def test_labels_keep_their_spaces_quotes_and_line_breaks(tmp_path):
     [
         ("utf-8", ["Пробы", "™ – x", "±", "試料名"]),
         ("cp1252", ["Müller", "µg/L", "Größe °C", "é"]),
-        ("cp932", ["蛍光波長"]),
+        ("cp932", ["装置情報、励起波長と蛍光波長"]),
         ("utf-16-le", ["a", "Müller"]),
     ],
 )

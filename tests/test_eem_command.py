@@ -86,6 +86,11 @@ def test_a_sample_without_its_files_is_an_error(run, lost, message, remedy):
     run("s", *remedy.split())
 
 
+def test_an_unreadable_sample_is_not_passed_over(run):
+    Path("s/eems/day1/river01.csv").write_text("export failed\n")
+    assert "river01.csv: no rows from line 1" in run("s", fails=True)
+
+
 def test_doubt_is_an_error_that_names_the_option(run):
     shutil.copy("s/eems/day1/blank1.csv", "s/eems/day1/blank3.csv")
     assert "--average-blanks" in run("s", fails=True)

@@ -229,7 +229,9 @@ def _cut(line: str, default: str) -> Any:
 
 @app.command("eem", epilog="Example: polyad eem my-study -o study.nc")
 def correct_eems(
-    paths: Annotated[list[Path], typer.Argument(help="The study's folder, or files and patterns.")],
+    paths: Annotated[
+        list[Path], typer.Argument(help="The study's folder, or its files.", metavar="PATHS")
+    ],
     output: Annotated[
         Path, typer.Option("--output", "-o", help="The netCDF file for the corrected EEMs.")
     ] = Path("study.nc"),
@@ -243,7 +245,7 @@ def correct_eems(
         bool, typer.Option("--average-blanks", help="Take the mean of a sample's several blanks.")
     ] = False,
     absorbance: Annotated[
-        list[Path] | None, _option("The absorbance: a folder, file or pattern. Repeatable.")
+        list[Path] | None, _option("The absorbance: a folder, file or pattern. Repeatable.", "PATH")
     ] = None,
     emission_correction: Annotated[Path | None, _option("The factors for emission.")] = None,
     excitation_correction: Annotated[Path | None, _option("The factors for excitation.")] = None,

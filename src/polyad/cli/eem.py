@@ -187,6 +187,8 @@ def _inputs(
             for axis, own in study.corrections(axes(samples)).items():
                 inputs.setdefault(f"{axis}_correction", own.labelled())
                 found.setdefault(f"{axis} correction", str(own.source))
+        if len(found) == 1:
+            notes.append(f"Only the {next(iter(found))} was found, and none for the other axis.")
     spare = [own for own in study.unclaimed() if not is_correction(own)]
     if "inner-filter" not in skipped:
         if own_paths := [path for path in request.absorbance or [] if path not in request.paths]:

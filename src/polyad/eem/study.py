@@ -40,7 +40,7 @@ class Study:
     eems: dict[Source, Eem] = field(default_factory=dict)
     spectra: list[Spectrum] = field(default_factory=list)
     dilution_tables: dict[Source, Table] = field(default_factory=dict)
-    others: list[Source] = field(default_factory=list)
+    others: dict[Source, InputError] = field(default_factory=dict)
 
     @staticmethod
     def of(paths: Sequence[Path], hints: Hints, decimal: str | None) -> "Study":
@@ -54,6 +54,11 @@ class Study:
                 require_room(len(paths), study.eems[source].values.size)
         if not study.eems:
             raise InputError(f"none of the files holds an EEM. {reasons[0] if reasons else ''}")
+        measured = {key(own.name) for own in study.spectra} - {key(own.name) for own in study.eems}
+        for source, reason in study.others.items():
+            # Its sample has an absorbance, so this was meant to be an EEM.
+            if key(source.name) in measured:
+                raise InputError(f"{source}: {reason}; mend it, or leave it out (--exclude)")
         return study
 
     def _add(self, source: Source, table: Table, hints: Hints) -> InputError | None:
@@ -69,8 +74,9 @@ class Study:
                 self.dilution_tables[source] = table
             elif not isinstance(error, NoEemError):
                 raise
-            elif block is None:
-                self.others.append(source)
+            elif block is None or "component 0" in table.lines[block.start - 1]:
+                # Loadings from an earlier fit of the study are no spectra of samples.
+                self.others[source] = error
             else:
                 self.spectra += spectra_in(source, block)
             return error
