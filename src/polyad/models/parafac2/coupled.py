@@ -90,9 +90,7 @@ class Coupled(Profiled):
         still = np.zeros(anchors.shape), np.zeros(stiffness.shape)
         return np.broadcast_to(own, profiles.shape), reach[0], *still, *reach[1:]
 
-    def _stiffness(
-        self, factors: Sequence[Array], lengths: Array, strength: Array | float
-    ) -> Array:
+    def _stiffness(self, factors: Sequence[Array], lengths: Array, strength: float) -> Array:
         """Springs as stiff as ``strength`` times the pull of the data on each profile."""
         scores, *shared = factors
         weights = self.slabs.weights
@@ -101,7 +99,7 @@ class Coupled(Profiled):
         energy = scores**2 * weights[0] * pull[..., None] * squares
         floor = WEAK_SCORES * energy.mean(axis=2, keepdims=True)
         floor += WEAK_COMPONENTS * self.total / energy[0].size
-        return np.reshape(strength, (-1, 1, 1)) * (energy + floor) / squares
+        return strength * (energy + floor) / squares
 
     def started(
         self,
@@ -131,8 +129,8 @@ class Coupled(Profiled):
         )
         return solved.reshape(each.shape).swapaxes(1, 2)
 
-    def tightened(self, state: State, strength: Array) -> State:
-        """The state with the multipliers updated, and springs of each start's strength."""
+    def tightened(self, state: State, strength: float) -> State:
+        """The state with the multipliers updated, and springs of this strength."""
         springs, factors = Springs(*state[:OWN]), state[OWN:]
         mixing, tied = self._tied(springs)
         stiffness = self._stiffness(factors, norms(mixing), strength)
@@ -140,6 +138,11 @@ class Coupled(Profiled):
             ..., None
         ]
         return springs.profiles, mixing, anchors, stiffness, *factors
+
+    def strain(self, state: State) -> Array:
+        """The energy of each start's springs, were their anchors at rest."""
+        apart = state[0] - self._tied(Springs(*state[:OWN]))[1]
+        return (state[3] * np.vecdot(apart, apart)).sum(axis=(1, 2))
 
     def gap(self, state: State) -> Array:
         """How far each start's cross-products are from the common one."""

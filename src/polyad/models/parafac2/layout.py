@@ -42,12 +42,12 @@ class Layout:
                 f"out such samples, or use a rank of at most {rows.min():.0f}"
             )
         if columns < rank:
+            first = labels.name_levels(sample, np.flatnonzero(used[sample])[:1])
             names = " × ".join(repr(labels.modes[mode]) for mode in shared)
             raise InputError(
                 f"{rank} components need at least {rank} observed levels of {names} in every "
                 f"slab, or the data cannot tell their profiles apart. Each slab, from "
-                f"{labels.modes[sample]} {labels.name_levels(sample, np.flatnonzero(used[sample])[:1])} on, "
-                f"has only {columns}. Use a rank of at most {columns}"
+                f"{labels.modes[sample]} {first} on, has only {columns}. Use a rank of at most {columns}"
             )
         plain = cells.weights is None or np.isin(cells.weights, (0, 1)).all()
         uniform = plain and cells.counts[0].sum() == rows.sum() * columns

@@ -17,15 +17,20 @@ from polyad.engine import (
     StopReason,
     iterate,
 )
-from polyad.linalg import Array
-from polyad.models.parafac2.coupled import Coupled
+from polyad.engine.loop import best_alike
+from polyad.linalg import Array, product, unit_rows
+from polyad.models.parafac2.coupled import OWN, Coupled
 from polyad.models.parafac2.direct import Direct
 from polyad.models.parafac2.signs import best_signs
 
 SIGN_ROUNDS = 4
 SLACK, STIFFEST, STIFFENING = 0.03, 1e8, 2.0
 """The strength of the springs at first and at most, and its rise where a gap is slow to close."""
-CLOSING = 0.3
+FIRM, BALANCE, LATE = 3.0, 10.0, 0.8
+ROUGH_STIFFENING = 3.0
+ROUGH_SPELL = Rule(tol=1e-5, max_iter=7)
+FINAL_SPELL = 16
+SAME_COMPONENT, SAME_LOSS = 0.998, 0.05
 
 
 class Relay:
@@ -33,6 +38,8 @@ class Relay:
 
     point: Point
     reasons: Array
+    gain: float
+    """How far the loss fell in the last run, after its first sweep."""
 
     def __init__(
         self, starts: int, steps: int, monitor: Monitor | None, strength: float = SLACK
@@ -40,7 +47,7 @@ class Relay:
         self.owners = np.arange(starts)
         """For each start, its place in ``point``."""
         self.steps, self.limit, self.monitor, self.interrupted = 0, steps, monitor, False
-        self.strength = np.full(starts, strength)
+        self.strength = strength
 
     @property
     def spent(self) -> bool:
@@ -48,13 +55,15 @@ class Relay:
         return self.interrupted or self.steps >= self.limit
 
     def attempt(
-        self, problem: Problem, algorithm: Algorithm, state: State, rule: Rule
+        self, problem: Problem, algorithm: Algorithm, state: State, rule: Rule, shown: bool = True
     ) -> tuple[Point, Array, Array]:
         """Where each start ends, why, and whose path it joined."""
-        steps = 1 if self.spent else min(rule.max_iter, self.limit - self.steps)
-        ended = iterate(problem, algorithm, state, Rule(rule.tol, steps), monitor=self.progress)
-        self.steps += int(ended.iterations.max())
+        steps = 0 if self.spent else min(rule.max_iter, self.limit - self.steps)
+        monitor = self.progress if shown else None
+        ended = iterate(problem, algorithm, state, Rule(rule.tol, steps), monitor=monitor)
+        self.steps += min(int(ended.iterations.max()), steps)
         self.interrupted |= ended.interrupted
+        self.gain = float((ended.trace[0][1] - ended.point.loss).max())
         return ended.point, ended.reasons, ended.leaders
 
     @property
@@ -68,14 +77,14 @@ class Relay:
     def run(self, problem: Problem, algorithm: Algorithm, state: State, rule: Rule) -> Array:
         """Go on from a state of the starts in ``point``. Returns which of them are left."""
         self.point, self.reasons, leaders = self.attempt(problem, algorithm, state, rule)
-        kept, places = np.unique(leaders, return_inverse=True)
-        self.keep(kept, places[self.owners])
-        return kept
+        return self.follow(leaders)
 
-    def keep(self, kept: Array, owners: Array) -> None:
-        """Go on with only these places of ``point``."""
+    def follow(self, leaders: Array) -> Array:
+        """Let each place of ``point`` give way to its leader. Returns those that are left."""
+        kept, places = np.unique(leaders, return_inverse=True)
         self.point, self.reasons = self.point.take(kept), self.reasons[kept]
-        self.strength, self.owners = self.strength[kept], owners
+        self.owners = places[self.owners]
+        return kept
 
     def try_signs(self, problem: Direct, rule: Rule, least: float = 0.0) -> None:
         """Change signs wherever a sample gains more than ``least``, and settle again."""
@@ -86,23 +95,34 @@ class Relay:
                 break
             self.run(problem, Auto(), state, rule)
 
-    def tighten(self, problem: Coupled, rule: Rule, goal: float, settle: bool = False) -> bool:
-        """Move the multipliers until the cross-products agree to ``goal``, and say if they do.
-
-        With ``settle``, the sweeps between two moves must also have converged.
-        """
-        gap, closed = problem.gap(self.point.state), False
-        while not (closed or self.spent or self.strength.min() > STIFFEST):
-            kept = self.run(
-                problem, Als(), problem.tightened(self.point.state, self.strength), rule
-            )
-            before, gap = gap[kept], problem.gap(self.point.state)
-            self.strength *= np.where(gap > np.maximum(CLOSING * before, goal), STIFFENING, 1.0)
-            done = (gap <= goal) & ((self.reasons != StopReason.MAX_ITER) | (not settle))
-            closed = bool((done | (self.reasons == StopReason.DEGENERATE)).all())
-            if not closed and (done | (self.strength > STIFFEST)).all():
+    def approach(self, problem: Coupled, goal: float) -> None:
+        """Stiffen the springs quickly, until the cross-products of all starts agree to ``goal``."""
+        while not self.spent and self.strength < STIFFEST:
+            self.follow(_alike(self.point))
+            if problem.gap(self.point.state).max() <= goal:
                 break
-        return closed
+            self.strength *= ROUGH_STIFFENING
+            self.run(
+                problem, Als(), problem.tightened(self.point.state, self.strength), ROUGH_SPELL
+            )
+
+    def close(self, problem: Coupled, tol: float, goal: float) -> bool:
+        """Move one start's multipliers until its cross-products agree to ``goal`` at an optimum."""
+        self.strength = min(self.strength, FIRM)
+        while not self.spent and self.strength < STIFFEST:
+            state = problem.tightened(self.point.state, self.strength)
+            self.run(problem, Als(), state, Rule(tol, FINAL_SPELL))
+            state, reason = self.point.state, self.reasons[0]
+            gap, strain = problem.gap(state)[0], problem.strain(state)[0]
+            if gap <= goal and reason != StopReason.MAX_ITER:
+                return True
+            # Stiff springs close the gap but slow the descent, so whichever lags is favoured.
+            late = self.steps > LATE * self.limit or reason == StopReason.DEGENERATE
+            if gap > goal and (late or self.gain < BALANCE * strain):
+                self.strength *= STIFFENING
+            elif not late and self.gain > BALANCE * strain:
+                self.strength = max(self.strength / STIFFENING, SLACK)
+        return False
 
     def ended(self, found: Search) -> Search:
         """A search that followed these runs, with their steps and their interruption."""
@@ -111,3 +131,12 @@ class Relay:
             return found
         reasons = np.full(len(found.loss), StopReason.INTERRUPTED, dtype=object)
         return replace(found, stop_reason=StopReason.INTERRUPTED, reasons=reasons)
+
+
+def _alike(point: Point) -> Array:
+    """For each start, the best whose components are all but its own."""
+    units = [unit_rows(factor) for factor in point.state[OWN:]]
+    cosines = abs(product([np.einsum("sri,uti->surt", own, own) for own in units]))
+    alike = np.minimum(cosines.max(axis=2), cosines.max(axis=3)).min(axis=2) > SAME_COMPONENT
+    alike &= abs(point.loss[:, None] - point.loss) <= SAME_LOSS * abs(point.loss)
+    return best_alike(alike | np.eye(len(alike), dtype=bool), point.loss)

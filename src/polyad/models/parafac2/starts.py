@@ -1,63 +1,40 @@
-"""A small stand-in for the data, and starting points found on it."""
+"""Starting points, found on small stand-ins for the data."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from polyad.constraints import Block, NonNeg
-from polyad.engine import Auto, Rule, State
-from polyad.engine.problem import take
+from polyad.constraints import Axis, Block, NonNeg
+from polyad.engine import Als, Auto, Point, Rule, State
+from polyad.engine.problem import choose
 from polyad.linalg import Array, identity, norms, solve_rows, unit_rows
 from polyad.models.multilinear.arrange import arrange
 from polyad.models.parafac2.coupled import Coupled, root
 from polyad.models.parafac2.direct import Direct
-from polyad.models.parafac2.layout import Layout
 from polyad.models.parafac2.relay import SLACK, Relay
-from polyad.models.parafac2.signs import against_the_rest, sample_signs
+from polyad.models.parafac2.signs import against_the_rest, best_signs, sample_signs
 from polyad.models.parafac2.slabs import Held, Slabs, cross_products, mixed
-from polyad.operands import Dense, compress
+from polyad.models.parafac2.small import directions, whitened
 
-WHOLE = 10**9
-"""A rank at which ``compress`` leaves a mode as it is."""
 FIRST_RULE = Rule(tol=1e-5, max_iter=15)
+PLAIN_RULE = Rule(tol=1e-5, max_iter=6)
+FEW_SWEEPS = Rule(tol=0.0, max_iter=3)
+WHITENED_ROUNDS, GENTLE_ROUNDS = 10, 6
+OUTSIZE = 2.0
+SAME_LOSS, CLEAR_MAJORITY = 1e-3, 0.6
 CHANCE_GAIN = 4.0
 """What a free sign may gain by chance, in noise variances."""
-
-
-def compressed(slabs: Slabs, rank: int, rng: np.random.Generator) -> Slabs:
-    """The slabs on a few directions of each shared mode, with a guess in any gaps."""
-    layout, operand = slabs.layout, slabs.operand
-    order = [layout.others[0], layout.varying, *layout.others[1:]]
-    ranks = [WHOLE if mode in order[:2] else rank for mode in range(len(order))]
-    small = compress(operand.scaled if layout.uniform else operand, ranks, rng)
-    values = small.core.reduced([None] * len(order)).transpose(order)
-    core = Dense(np.ascontiguousarray((values.T * layout.present.T).T))
-    others = (0, *range(2, len(order)))
-    plain = Layout(1, others, layout.present, True)
-    total = small.total - small.core.total + core.total
-    return Slabs(core, plain, [small.bases[mode] for mode in order[2:]], total)
-
-
-def triangular(core: Slabs) -> Slabs:
-    """Each compressed slab replaced by its QR triangle, which frames cannot tell from it."""
-    values = core.operand.scaled.reduced([None] * len(core.operand.shape))
-    triangles: Any = np.linalg.qr(values.reshape(*values.shape[:2], -1), mode="r")
-    operand = Dense(triangles.reshape(*triangles.shape[:2], *values.shape[2:]))
-    layout = replace(core.layout, present=np.ones(triangles.shape[:2]))
-    return Slabs(operand, layout, core.bases, core.total)
 
 
 def drawn(small: Slabs, rank: int, starts: int, rng: np.random.Generator, blind: bool) -> State:
     """Equal scores, and random mixtures of each shared mode's strongest directions (or of all)."""
     array = small.operand.scaled
-    values, shared = array.reduced([None] * len(array.shape)), []
+    shared = []
     for mode, basis in enumerate(small.bases, 2):
-        directions = np.linalg.eigh(array.cross(values, mode))[1].T[::-1][: None if blind else rank]
-        size = max(rank, len(directions))
+        axes = directions(array, mode)[1][: None if blind else rank]
+        size = max(rank, len(axes))
         turn = np.linalg.qr(rng.standard_normal((starts, size, size)))[0]
-        factor = turn[:, :rank, : len(directions)] @ directions
+        factor = turn[:, :rank, : len(axes)] @ axes
         shared.append(factor if basis is None else factor @ basis)
     samples, rows = array.shape[:2]
     scores = np.full((starts, rank, samples), (small.total / samples / rank) ** 0.5)
@@ -65,31 +42,75 @@ def drawn(small: Slabs, rank: int, starts: int, rng: np.random.Generator, blind:
     return np.zeros((starts, rank, samples, rows)), mixing, scores, *shared
 
 
-def loosened(small: Slabs, blocks: Sequence[Block], positive: bool) -> Direct:
-    """The problem without constraints, but for scores that are ``positive``."""
+def loosened(small: Slabs, blocks: Sequence[Block]) -> Direct:
+    """The problem without constraints, but for the sign of the scores if all have one."""
     free = [Block(block.axis, block.rank) for block in blocks]
-    if positive:
+    if blocks[0].signed.all():
         free[0] = Block(blocks[0].axis, blocks[0].rank, [NonNeg()])
     return Direct(small, free)
 
 
-def settle_signs(relay: Relay, problem: Direct, freedom: float) -> None:
-    """Give each sample's scores their best signs. ``freedom`` is that of the residuals.
+def settled(
+    relay: Relay, free: Direct, state: State, freedom: float, rng: np.random.Generator
+) -> State:
+    """Each start near an optimum of the free problem. ``freedom`` is that of the residuals."""
+    unsigned = free.blocks[0].free
+    relay.run(free, Auto(), state, FIRST_RULE)
+    if unsigned:
+        relay.try_signs(free, FIRST_RULE)
+    point = relay.point.take(relay.owners)
+    best = point.loss.argmin()
+    agreeing = point.loss <= point.loss[best] * (1 + SAME_LOSS) + 1e-13 * free.total
+    suspect = point.sizes[best].max() > OUTSIZE or against_the_rest(point.state[2][best]).any()
+    if suspect or agreeing.mean() < CLEAR_MAJORITY:
+        again = _second_try(relay, free, len(point.loss), rng)
+        point = again.where(again.loss < point.loss, point)
+    odd = against_the_rest(point.state[2])
+    if unsigned and odd.any():
+        # Where profiles hardly overlap, their signs would follow the noise. So scores of one sign
+        # are taken wherever mixed ones fit no better than chance explains.
+        frames, mixing, scores, *shared = point.state
+        state = frames, mixing, np.where(odd, -scores, scores), *shared
+        plain = relay.attempt(free, Auto(), state, PLAIN_RULE)[0]
+        chance = CHANCE_GAIN * (1 + odd.sum(axis=(1, 2))) / freedom
+        point = plain.where(plain.loss <= point.loss * (1 + chance) + 1e-13 * free.total, point)
+    return point.state
 
-    Where profiles hardly overlap, their signs would follow the noise. So scores of one sign are
-    taken wherever mixed ones fit no better than chance explains.
-    """
-    relay.try_signs(problem, FIRST_RULE)
-    point = relay.point
-    frames, mixing, scores, *shared = point.state
-    odd = against_the_rest(scores)
-    if len(tried := np.flatnonzero(odd.any(axis=(1, 2)))) and not relay.spent:
-        state = take((frames, mixing, np.where(odd, -scores, scores), *shared), tried)
-        plain = relay.attempt(problem, Auto(), state, FIRST_RULE)[0]
-        chance = CHANCE_GAIN * (1 + odd[tried].sum(axis=(1, 2))) / freedom
-        taken = plain.loss <= point.loss[tried] * (1 + chance)
-        for kept, new in zip([*point.state, *point[1:]], [*plain.state, *plain[1:]]):
-            kept[tried[taken]] = new[taken]
+
+def _second_try(relay: Relay, free: Direct, starts: int, rng: np.random.Generator) -> Point:
+    """A second try for each start, which copes with scores of mixed signs."""
+    rank, small, unsigned = free.rank, free.slabs, free.blocks[0].free
+    slabs, sizes, back = whitened(small, rank)
+    problem = Direct(slabs, [free.blocks[0], Block(Axis.plain(rank), rank)])
+    state = drawn(slabs, rank, starts, rng, blind=False)
+    state = _with_signs(relay, problem, state, WHITENED_ROUNDS)
+    rest, shared = state[3] @ back, []
+    for size in small.operand.shape[2:-1]:
+        left, strengths, right = np.linalg.svd(rest.reshape(starts, rank, size, -1))
+        shared.append(left[..., 0])
+        rest = strengths[..., :1] * right[:, :, 0]
+    shared = [
+        own if basis is None else own @ basis for own, basis in zip([*shared, rest], small.bases)
+    ]
+    relay.owners = np.arange(starts)
+    # Whitening mutes the few large samples that may be all that keeps two components apart.
+    frames, *fresh = drawn(small, rank, starts, rng, blind=False)
+    lifted = zip([state[1], state[2] * sizes, *shared], fresh)
+    state = frames, *(choose(np.arange(starts) % 3 < 2, *both) for both in lifted)
+    state = _with_signs(relay, free, state, GENTLE_ROUNDS)
+    relay.run(free, Auto(), state, FIRST_RULE)
+    if unsigned:
+        relay.try_signs(free, FIRST_RULE)
+    return relay.point.take(relay.owners)
+
+
+def _with_signs(relay: Relay, problem: Direct, state: State, rounds: int) -> State:
+    """A few sweeps and the best signs in turn, before anything has settled on the wrong ones."""
+    for _ in range(rounds):
+        state = relay.attempt(problem, Als(), state, FEW_SWEEPS, shown=False)[0].state
+        if problem.blocks[0].free:
+            state = best_signs(problem, state, np.zeros(len(state[0]))) or state
+    return state
 
 
 def arranged(state: State, blocks: Sequence[Block], rng: np.random.Generator) -> State:

@@ -1,0 +1,81 @@
+"""Small stand-ins for the slabs. Their modes are (sample, varying, shared, …)."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from polyad.linalg import Array
+from polyad.models.parafac2.layout import Layout
+from polyad.models.parafac2.slabs import Slabs
+from polyad.operands import Compressed, Dense, compress
+
+WHOLE = 10**9
+"""A rank at which ``compress`` leaves a mode as it is."""
+CLEAR_DROP = 0.02
+"""The weakest direction that is kept should have less than this share of the last one needed."""
+
+
+def cells_of(small: Slabs) -> Array:
+    """The array of a stand-in."""
+    return small.operand.scaled.reduced([None] * len(small.operand.shape))
+
+
+def directions(array: Dense, mode: int) -> tuple[Array, Array]:
+    """The energies and the (direction, level) axes of a small array's mode, strongest first."""
+    energies, axes = np.linalg.eigh(array.cross(array.reduced([None] * len(array.shape)), mode))
+    return energies[::-1], axes.T[::-1]
+
+
+def compressed(slabs: Slabs, rank: int, rng: np.random.Generator) -> Slabs:
+    """The slabs on a few directions of each shared mode, with a guess in any gaps."""
+    layout = slabs.layout
+    data = slabs.operand.scaled if layout.uniform else slabs.operand
+    order = [layout.others[0], layout.varying, *layout.others[1:]]
+    small = compress(data, [WHOLE if m in order[:2] else rank for m in range(len(order))], rng)
+    if layout.uniform and (crowded := [m for m in order[2:] if _crowded(small, m, rank)]):
+        # Components then need not lie in the strongest directions, and the search would go astray.
+        ranks = [rank + (rank + 12) * (mode in crowded) for mode in range(len(order))]
+        small = compress(data, [WHOLE if m in order[:2] else r for m, r in enumerate(ranks)], rng)
+    values = small.core.reduced([None] * len(order)).transpose(order)
+    core = Dense(np.ascontiguousarray((values.T * layout.present.T).T))
+    plain = Layout(1, (0, *range(2, len(order))), layout.present, True)
+    total = small.total - small.core.total + core.total
+    return Slabs(core, plain, [small.bases[mode] for mode in order[2:]], total)
+
+
+def _crowded(small: Compressed, mode: int, rank: int) -> bool:
+    if small.bases[mode] is None:
+        return False
+    energies = directions(small.core, mode)[0]
+    return bool(energies[-1] > CLEAR_DROP * energies[rank - 1] + 1e-14 * energies[0])
+
+
+def triangular(core: Slabs) -> Slabs:
+    """Each compressed slab replaced by its QR triangle, which frames cannot tell from it."""
+    values = cells_of(core)
+    triangles = _triangles(values.reshape(*values.shape[:2], -1))
+    operand = Dense(triangles.reshape(*triangles.shape[:2], *values.shape[2:]))
+    layout = replace(core.layout, present=np.ones(triangles.shape[:2]))
+    return Slabs(operand, layout, core.bases, core.total)
+
+
+def _triangles(slabs: Array) -> Array:
+    found: Any = np.linalg.qr(slabs, mode="r")
+    return np.ascontiguousarray(found)
+
+
+def whitened(small: Slabs, rank: int) -> tuple[Slabs, Array, Array]:
+    """Square slabs in which all directions, and all samples, are equally strong.
+
+    They fit a model of the same form, whose local optima are fewer. Each sample's size and the
+    (direction, cell) matrix of a row lead back.
+    """
+    values = cells_of(small)
+    rows = values.reshape(values.shape[0] * values.shape[1], -1)
+    left, strengths, right = np.linalg.svd(rows, full_matrices=False)
+    slabs = _triangles(left[:, :rank].reshape(len(values), -1, rank))
+    sizes = np.linalg.norm(slabs, axis=(1, 2))
+    operand = Dense(slabs / np.maximum(sizes, 1e-3 * sizes.mean())[:, None, None])
+    layout = Layout(1, (0, 2), np.ones(slabs.shape[:2]), True)
+    return Slabs(operand, layout, [None]), sizes, strengths[:rank, None] * right[:rank]
