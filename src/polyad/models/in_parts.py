@@ -1,6 +1,5 @@
 """A fit applied to a Dask array: each chunk meets the part of the fit that covers it."""
 
-from collections.abc import Callable
 from dataclasses import fields, replace
 from functools import partial
 from math import prod

@@ -14,7 +14,7 @@ from polyad.constraints import Block
 from polyad.engine import Point, State
 from polyad.linalg import TINY, Array, identity, norms, product, solve_rows, unit_rows
 from polyad.models.parafac2.direct import Profiled
-from polyad.models.parafac2.slabs import Held, Slabs, cross_products, flat, mixed
+from polyad.models.parafac2.slabs import Held, Slabs, cross_products, flat, mixed, with_scores
 from polyad.models.parafac2.varying import Varying
 
 WEAK_SCORES, WEAK_COMPONENTS = 0.1, 1e-4
@@ -36,7 +36,7 @@ OWN = len(Springs._fields)
 
 
 class Coupled(Profiled):
-    """The loss is the augmented Lagrangian: the real loss, once the cross-products agree."""
+    """The loss is the real one plus the energy of the springs."""
 
     def __init__(self, slabs: Slabs, blocks: Sequence[Block], varying: Varying) -> None:
         super().__init__(slabs, blocks)
@@ -63,8 +63,7 @@ class Coupled(Profiled):
     def _equations(self, factors: Sequence[Array], stiffness: Array) -> tuple[Array, Array]:
         """The normal equations of each row of the profiles, with springs that end at zero."""
         scores, *shared = factors
-        each = scores.mT[:, :, None, :, None]
-        gram = self.slabs.grams(shared) * (each * each.mT)
+        gram = with_scores(self.slabs.grams(shared), scores)
         gram += stiffness.mT[:, :, None, :, None] * identity(self.rank)
         return gram, self.slabs.targets(shared) * scores[..., None]
 
@@ -77,8 +76,7 @@ class Coupled(Profiled):
             gram, target + stiffness[..., None] * (tied - anchors), profiles
         )
         point = self.sweep_rest(Held(self.slabs, profiles), factors)
-        apart = profiles - tied
-        energy = (stiffness * np.vecdot(apart, apart + 2 * anchors)).sum(axis=(1, 2))
+        energy = _energy(stiffness, profiles - tied + anchors)
         return Point(
             (profiles, mixing, anchors, stiffness, *point.state), point.loss + energy, *point[2:]
         )
@@ -141,12 +139,22 @@ class Coupled(Profiled):
 
     def strain(self, state: State) -> Array:
         """The energy of each start's springs, were their anchors at rest."""
-        apart = state[0] - self._tied(Springs(*state[:OWN]))[1]
-        return (state[3] * np.vecdot(apart, apart)).sum(axis=(1, 2))
+        springs = Springs(*state[:OWN])
+        return _energy(springs.stiffness, springs.profiles - self._tied(springs)[1])
 
     def gap(self, state: State) -> Array:
         """How far each start's cross-products are from the common one."""
         return disagreement(state[0], state[1] @ state[1].mT if self.hold else None).max(axis=1)
+
+
+def _energy(stiffness: Array, stretch: Array) -> Array:
+    return (stiffness * np.vecdot(stretch, stretch)).sum(axis=(1, 2))
+
+
+def lagrangian(point: Point) -> Array:
+    """Each start's loss without the anchors' constant share. It nears the real loss from below."""
+    springs = Springs(*point.state[:OWN])
+    return point.loss - _energy(springs.stiffness, springs.anchors)
 
 
 def root(cross: Array) -> Array:

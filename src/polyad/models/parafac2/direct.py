@@ -6,13 +6,13 @@ import numpy as np
 
 from polyad.constraints import Block
 from polyad.engine import Point, Problem, State
-from polyad.linalg import TINY, Array, identity, norms, product, solve_rows, without
+from polyad.linalg import Array, norms, product, solve_rows, without
 from polyad.models.multilinear.problem import Multilinear
 from polyad.models.parafac2.newton import newton_cost, newton_step
-from polyad.models.parafac2.slabs import Held, Slabs, flat, mixed, times_grams
+from polyad.models.parafac2.slabs import Held, Slabs, flat, mixed, with_scores
+from polyad.models.parafac2.unequal import best_frames, best_mixing
 
 NUDGE = 1e-7
-ROUNDS_WITH_WEIGHTS = 3
 
 
 class Kept(Block):
@@ -74,43 +74,27 @@ class Direct(Profiled):
     def sweep(self, state: State) -> Point:
         frames, mixing, scores, *shared = state
         grams, targets = self.slabs.grams(shared), self.slabs.targets(shared)
-        unequal = grams.shape[2] > 1
-        bound = self._bound(grams) if unequal else grams
-        if bound.shape[1] == 1:
-            gram = bound[:, 0, 0] * (scores @ scores.mT)
-        else:
-            gram = np.einsum("skrt,srk,stk->srt", bound[:, :, 0], scores, scores)
         # A score of zero leaves its profile open. The nudge picks the one that would revive it.
-        nudged = (
-            scores if scores.all() else scores + NUDGE * norms(scores)[..., None] * (scores == 0)
-        )
-        excess = bound - grams
-        for _ in range(ROUNDS_WITH_WEIGHTS if unequal else 1):
-            target = targets
-            if unequal:
-                target = targets + times_grams(excess, mixed(mixing, frames) * scores[..., None])
-            frames = self.nearest_frames(mixed(mixing.mT, target * nudged[..., None]))
+        nudged = scores
+        if not scores.all():
+            nudged = scores + NUDGE * norms(scores)[..., None] * (scores == 0)
+        targets = targets * nudged[..., None]
+        if grams.shape[2] > 1:
+            grams = with_scores(grams, nudged)
+            frames = best_frames(grams, targets, mixing, frames, self.nearest_frames)
+            mixing = mixing if self.hold else best_mixing(grams, targets, frames)
+        else:
+            frames = self.nearest_frames(mixed(mixing.mT, targets))
             if not self.hold:
-                mixing = solve_rows(gram, flat(target * scores[..., None]) @ flat(frames).mT)
+                gram = (
+                    grams[:, 0, 0] * (nudged @ nudged.mT)
+                    if grams.shape[1] == 1
+                    else with_scores(grams, nudged).sum(axis=(1, 2))
+                )
+                mixing = solve_rows(gram, flat(targets) @ flat(frames).mT)
         held = Held(self.slabs, mixed(mixing, frames), mixing @ mixing.mT)
         point = self.sweep_rest(held, [scores, *shared])
         return Point((frames, mixing, *point.state), *point[1:])
-
-    def _bound(self, grams: Array) -> Array:
-        """For each sample, a Gram matrix that exceeds those of all its rows.
-
-        It gives a loss that lies above the real one and touches it at the current profiles.
-        """
-        rank, mean = self.rank, grams.mean(axis=2)
-        mean = mean * (1 + 1e-10 * identity(rank)) + TINY**0.5 * identity(rank)
-        whiten = np.linalg.inv(np.linalg.cholesky(mean))
-        both = np.einsum("skpr,skqt->skrtpq", whiten, whiten).reshape(*mean.shape[:2], rank**2, -1)
-        white = grams.reshape(*grams.shape[:3], -1) @ both
-        # No eigenvalue lies further above their mean than √(R − 1) standard deviations.
-        centre = white @ identity(rank).ravel() / rank
-        variance = np.maximum(np.vecdot(white, white) / rank - centre**2, 0.0)
-        largest = (centre + np.sqrt((rank - 1) * variance)).max(axis=2)
-        return (mean * largest[..., None, None])[:, :, None]
 
     def influence(self, state: State) -> State:
         frames, *factors = state

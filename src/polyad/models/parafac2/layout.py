@@ -47,7 +47,8 @@ class Layout:
             raise InputError(
                 f"{rank} components need at least {rank} observed levels of {names} in every "
                 f"slab, or the data cannot tell their profiles apart. Each slab, from "
-                f"{labels.modes[sample]} {first} on, has only {columns}. Use a rank of at most {columns}"
+                f"{labels.modes[sample]} {first} on, has only {columns}. "
+                f"Use a rank of at most {columns}"
             )
         plain = cells.weights is None or np.isin(cells.weights, (0, 1)).all()
         uniform = plain and cells.counts[0].sum() == rows.sum() * columns

@@ -111,7 +111,7 @@ class Parafac2Plan(Plan[Parafac2Fit]):
             state, record = self._closed(problem, state, record)
         profiles, factors = self._loadings(state)
         loadings, order = self._standardised(profiles[0], [own[0] for own in factors])
-        rank, free = len(order), range(1, len(loadings))
+        rank, free = len(order), range(len(loadings))
         redundant, pairs = np.zeros(rank, dtype=bool), np.zeros((rank, rank), dtype=bool)
         redundant[redundant_components(loadings, free, record.loss / record.total)] = True
         if record.stop_reason != StopReason.EXACT:

@@ -15,14 +15,12 @@ from polyad.models.parafac2.coupled import OWN, Coupled, root
 from polyad.models.parafac2.direct import Direct, Kept
 from polyad.models.parafac2.layout import Layout
 from polyad.models.parafac2.relay import Relay
-from polyad.models.parafac2.signs import leans, sample_signs
+from polyad.models.parafac2.signs import CLEAR_GAIN, leans, sample_signs
 from polyad.models.parafac2.slabs import Slabs, mixed
 from polyad.models.parafac2.solve import continue_coupled
 from polyad.models.parafac2.varying import Varying
 
 RULE = Rule(tol=1e-12, max_iter=2000)
-CLEAR_GAIN = 25.0
-"""A score takes the less usual sign only for a gain of so many noise variances."""
 
 
 def project(

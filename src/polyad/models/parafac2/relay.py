@@ -17,7 +17,7 @@ from polyad.engine import (
     StopReason,
     iterate,
 )
-from polyad.engine.loop import best_alike
+from polyad.engine.loop import EXACT_SHARE, best_alike
 from polyad.linalg import Array, product, unit_rows
 from polyad.models.parafac2.coupled import OWN, Coupled
 from polyad.models.parafac2.direct import Direct
@@ -114,11 +114,14 @@ class Relay:
             self.run(problem, Als(), state, Rule(tol, FINAL_SPELL))
             state, reason = self.point.state, self.reasons[0]
             gap, strain = problem.gap(state)[0], problem.strain(state)[0]
-            if gap <= goal and reason != StopReason.MAX_ITER:
+            closed = (
+                gap <= goal and strain <= goal * self.point.loss[0] + EXACT_SHARE * problem.total
+            )
+            if closed and reason != StopReason.MAX_ITER:
                 return True
             # Stiff springs close the gap but slow the descent, so whichever lags is favoured.
             late = self.steps > LATE * self.limit or reason == StopReason.DEGENERATE
-            if gap > goal and (late or self.gain < BALANCE * strain):
+            if not closed and (late or self.gain < BALANCE * strain):
                 self.strength *= STIFFENING
             elif not late and self.gain > BALANCE * strain:
                 self.strength = max(self.strength / STIFFENING, SLACK)

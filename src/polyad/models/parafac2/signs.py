@@ -16,6 +16,8 @@ from polyad.models.parafac2.slabs import mixed, times_grams
 
 EVERY_PATTERN_UP_TO = 5
 COHERENT = 0.5
+CLEAR_GAIN = 25.0
+"""A gain, in noise variances, that shows a change of sign to be no matter of chance."""
 
 
 def _patterns(rank: int) -> Array:

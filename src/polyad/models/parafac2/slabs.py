@@ -207,6 +207,12 @@ def mixed(matrix: Array, profiles: Array) -> Array:
     return (matrix @ flat(profiles)).reshape(profiles.shape)
 
 
+def with_scores(grams: Array, scores: Array) -> Array:
+    """``Slabs.grams`` as the Gram matrices of the profiles, which the scores multiply."""
+    each = scores.mT[:, :, None, :, None]
+    return grams * (each * each.mT)
+
+
 def times_grams(grams: Array, profiles: Array) -> Array:
     """Each row of the profiles times its matrix among ``Slabs.grams``."""
     if grams.shape[1:3] == (1, 1):

@@ -11,9 +11,10 @@ from polyad.linalg import TINY, Array
 from polyad.models.multilinear.solve import EXACT_SEARCH_COST
 from polyad.models.options import Options
 from polyad.models.parafac2 import starts
-from polyad.models.parafac2.coupled import OWN, Coupled
+from polyad.models.parafac2.coupled import OWN, Coupled, lagrangian
 from polyad.models.parafac2.direct import Direct, Profiled
 from polyad.models.parafac2.relay import Relay
+from polyad.models.parafac2.signs import CLEAR_GAIN
 from polyad.models.parafac2.slabs import Held, Slabs, mixed
 from polyad.models.parafac2.small import compressed, triangular
 
@@ -43,13 +44,21 @@ def _free_starts(
     return core, free, early, starts.settled(relay, free, early, freedom, rng)
 
 
+def _alternately(first: State, second: State) -> State:
+    return tuple(choose(np.arange(len(a)) % 2 == 0, a, b) for a, b in zip(first, second))
+
+
 def solve_direct(
     problem: Direct, options: Options, blind: bool, freedom: float, monitor: Monitor | None
 ) -> Search:
     """The best of several starts. ``freedom`` is that of the residuals."""
     rng, blocks = np.random.default_rng(options.seed), problem.blocks
     relay = Relay(options.starts, options.max_iter // 2, monitor)
-    core, free, _, state = _free_starts(problem, options, blind, freedom, relay, rng)
+    core, free, early, state = _free_starts(problem, options, blind, freedom, relay, rng)
+    uniform, stand_in = problem.slabs.layout.uniform, None
+    # Filled-in cells can mislead the starts, so avoid them where time allows.
+    direct = not uniform and options.starts * problem.sweep_cost() <= EXACT_SEARCH_COST / 10
+    state = _alternately(state, early) if direct else state
     if any(block.constraints for block in blocks):
         state = starts.arranged(state, blocks, rng)
     longer = Direct(core, blocks)
@@ -57,11 +66,16 @@ def solve_direct(
     def lift(state: State) -> State:
         return longer.sweep(state).state
 
-    uniform, stand_in = problem.slabs.layout.uniform, None
-    if uniform or options.starts * problem.sweep_cost() > EXACT_SEARCH_COST / 10:
+    if direct:
+        relay.owners = np.arange(options.starts)
+        relay.run(problem, Auto(), lift(state), starts.FIRST_RULE)
+        if blocks[0].free:
+            relay.try_signs(
+                problem, starts.FIRST_RULE, relay.point.loss.min() * CLEAR_GAIN / freedom
+            )
+        state = relay.point.take(relay.owners).state
+    else:
         stand_in = StandIn(Direct(free.slabs, blocks), lift, faithful=uniform)
-    else:  # Filled-in cells can mislead the choice between starts.
-        state = lift(state)
     rule = Rule(
         options.tol, 1 if relay.interrupted else options.max_iter - min(relay.steps, relay.limit)
     )
@@ -78,7 +92,7 @@ def solve_coupled(
     first = Relay(options.starts, options.max_iter // 2, monitor)
     core, free, early, state = _free_starts(problem, options, blind, freedom, first, rng)
     # The free optimum can be far from every feasible one, so half the starts stop short of it.
-    state = tuple(choose(np.arange(options.starts) % 2 == 0, *both) for both in zip(state, early))
+    state = _alternately(state, early)
     rough = Coupled(core, blocks, problem.varying)
     state = starts.coupled_starts(rough, Direct(core, free.blocks).sweep(state).state, rng)
     relay = Relay(options.starts, options.max_iter, monitor)
@@ -103,7 +117,7 @@ def continue_coupled(
 
 def finish_coupled(relay: Relay, problems: Sequence[Coupled], tol: float) -> Search:
     """Take the best start of the relay to the optimum of each problem in turn."""
-    owners, rough, steps = relay.owners, np.maximum(relay.point.loss, 0.0), relay.steps
+    owners, rough, steps = relay.owners, np.maximum(lagrangian(relay.point), 0.0), relay.steps
     best = int(rough.argmin())
     relay.follow(np.full(len(rough), best))
     for problem in problems:

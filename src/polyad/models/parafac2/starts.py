@@ -7,7 +7,7 @@ import numpy as np
 from polyad.constraints import Axis, Block, NonNeg
 from polyad.engine import Als, Auto, Point, Rule, State
 from polyad.engine.problem import choose
-from polyad.linalg import Array, identity, norms, solve_rows, unit_rows
+from polyad.linalg import Array, identity, linked_sets, norms, solve_rows, unit_rows
 from polyad.models.multilinear.arrange import arrange
 from polyad.models.parafac2.coupled import Coupled, root
 from polyad.models.parafac2.direct import Direct
@@ -20,7 +20,7 @@ FIRST_RULE = Rule(tol=1e-5, max_iter=15)
 PLAIN_RULE = Rule(tol=1e-5, max_iter=6)
 FEW_SWEEPS = Rule(tol=0.0, max_iter=3)
 WHITENED_ROUNDS, GENTLE_ROUNDS = 10, 6
-OUTSIZE = 2.0
+OUTSIZE, OVERLAP = 2.0, 0.2
 SAME_LOSS, CLEAR_MAJORITY = 1e-3, 0.6
 CHANCE_GAIN = 4.0
 """What a free sign may gain by chance, in noise variances."""
@@ -73,7 +73,11 @@ def settled(
         state = frames, mixing, np.where(odd, -scores, scores), *shared
         plain = relay.attempt(free, Auto(), state, PLAIN_RULE)[0]
         chance = CHANCE_GAIN * (1 + odd.sum(axis=(1, 2))) / freedom
-        point = plain.where(plain.loss <= point.loss * (1 + chance) + 1e-13 * free.total, point)
+        cosines = abs((units := unit_rows(plain.state[1])) @ units.mT)
+        apart = np.array([len(linked_sets(own > OVERLAP)) > 1 for own in cosines])
+        point = plain.where(
+            apart & (plain.loss <= point.loss * (1 + chance) + 1e-13 * free.total), point
+        )
     return point.state
 
 
