@@ -294,12 +294,13 @@ def test_the_summary_says_what_cannot_be_trusted():
     few = repr(Parafac2(2).fit(planted(0, (9, 9), rank=2, noise=0.01)[0]))
     assert "doubtful" in few and "does not test PARAFAC2" in few
     assert len(Parafac2(2).fit(np.ones((5, 4, 3))).redundant) == 1
-    # The limit of two cancelling components, which no two components reach.
-    rng = np.random.default_rng(0)
-    (a, da), (b, db), (c, dc) = (rng.standard_normal((2, size)) for size in (12, 2, 5))
-    core = sum(np.einsum("k,i,j->kij", *own) for own in [(da, b, c), (a, db, c), (a, b, dc)])
-    with pytest.warns(ConvergenceWarning, match="Components 0 and 1 .* degenerate"):
-        assert Parafac2(2).fit(core).degenerate == [(0, 1)]
+    assert "linearly dependent" in repr(Parafac2(3).fit(planted(rank=2)[0]))
+    # Peaks that shift against each other break the model, which two cancelling ones then mimic.
+    with pytest.warns(ConvergenceWarning, match="degenerate"):
+        fit = Parafac2(3, constraints={0: "nonneg"}).fit(peaks(synchronized=False).data)
+    first, second = fit.degenerate[0]
+    cosines = [congruence(own[..., [first]], own[..., [second]]) for own in fit.loadings.values()]
+    assert np.prod(cosines) < -0.9
 
 
 @pytest.mark.parametrize("constraints", [None, "nonneg"])

@@ -23,6 +23,7 @@ from polyad.models.ragged import RaggedFit
 
 USUALLY_ENOUGH = 4
 PEAK_LEAN = 0.9
+DEPENDENT = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +98,7 @@ class Parafac2Fit(RaggedFit):
         squares *= 1.0 if cells.weights is None else cells.weights
         loss = np.nansum(squares, axis=tuple(without(range(squares.ndim), sample)))
         gap = disagreement(np.moveaxis(np.nan_to_num(profiles), 2, 0)[None], cross[None])[0]
-        gap[np.isnan(scores).any(axis=1)] = np.nan
+        gap[np.isnan(profiles).all(axis=(1, 2))] = np.nan
         if (wide := gap > max(AGREED, 2 * self.cross_product_gap)).any():
             warnings.warn(
                 f"No profiles were found for {self.sample_mode} "
@@ -156,12 +157,22 @@ class Parafac2Fit(RaggedFit):
             )
         return found
 
+    def _shared_are_dependent(self) -> bool:
+        shared = without(self._values(), *self.model.roles(self.labels))
+        cosines = triple_cosines([np.nan_to_num(own).T for own in shared])
+        return bool(np.linalg.eigvalsh(cosines)[0] < DEPENDENT)
+
     def notes(self) -> list[str]:
         notes = super().notes()
         if redundant := self.redundant:
             notes.append(
                 f"Redundant: component {listed(redundant)}. A rank of "
                 f"{self.rank - len(redundant)} would fit just as well."
+            )
+        elif not self.degenerate and self._shared_are_dependent():
+            notes.append(
+                "The shared loadings are linearly dependent, so the data do not determine the "
+                "profiles. Try fewer components."
             )
         if self.rank > 1 and self._profiles().shape[1] < USUALLY_ENOUGH:
             notes.append(

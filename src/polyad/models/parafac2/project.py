@@ -15,7 +15,7 @@ from polyad.models.parafac2.coupled import OWN, Coupled, root
 from polyad.models.parafac2.direct import Direct, Kept
 from polyad.models.parafac2.layout import Layout
 from polyad.models.parafac2.relay import Relay
-from polyad.models.parafac2.signs import CLEAR_GAIN, leans, sample_signs
+from polyad.models.parafac2.signs import CLEAR_GAIN, best_signs, leans, sample_signs
 from polyad.models.parafac2.slabs import Slabs, mixed
 from polyad.models.parafac2.solve import continue_coupled
 from polyad.models.parafac2.varying import Varying
@@ -45,11 +45,17 @@ def project(
     profiles = Varying(cells, layout, rank, constraints[varying])
     fitted = np.isfinite(loadings[sample]).all(axis=1)
     known = np.moveaxis(np.nan_to_num(loadings[varying][fitted]), 2, 0), loadings[sample][fitted].T
-    scores, found = np.zeros((rank, len(layout.present))), np.zeros((rank, *layout.present.shape))
+    scores, found = (
+        np.zeros((rank, len(layout.present))),
+        np.full((rank, *layout.present.shape), np.nan),
+    )
     if slabs.total > 0:
         problem, mixing = Direct(slabs, blocks), root(cross)[None]
         relay = Relay(1, RULE.max_iter, None)
-        relay.run(problem, Auto(), _start(problem, mixing, shared, leans(known[1])), RULE)
+        state = _start(problem, mixing, shared, leans(known[1]))
+        if not own.signed.any():
+            state = best_signs(problem, state, np.array([CLEAR_GAIN * variance])) or state
+        relay.run(problem, Auto(), state, RULE)
         if not own.signed.any():
             relay.try_signs(problem, RULE, CLEAR_GAIN * variance)
         frames, _, scores, *_ = relay.point.state

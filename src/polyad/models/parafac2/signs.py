@@ -15,7 +15,7 @@ from polyad.models.parafac2.direct import Direct
 from polyad.models.parafac2.slabs import mixed, times_grams
 
 EVERY_PATTERN_UP_TO = 5
-COHERENT = 0.5
+COHERENT = 0.75
 CLEAR_GAIN = 25.0
 """A gain, in noise variances, that shows a change of sign to be no matter of chance."""
 
@@ -79,13 +79,17 @@ def sample_signs(profiles: Array, scores: Array, sizes: Array, known: int | None
     Profiles decide if they lean to one side or resemble each other, and otherwise the scores. The
     first ``known`` samples, if given, are settled already and set the standard.
     """
+    signs, best = np.ones(scores.shape[1]), -np.inf
     for evidence in _evidence(profiles, scores, sizes):
         standard = evidence[:known]
         if known is None:
             direction = np.linalg.svd(standard, full_matrices=False)[2][0]
             standard = standard * np.where(standard @ direction < 0, -1.0, 1.0)[:, None]
         total, count = standard.sum(axis=0), len(standard)
-        # The mean product of two different samples, so that chance counts for nothing.
-        if total @ total - (norms(standard) ** 2).sum() >= COHERENT * count * (count - 1):
+        # The mean product of two different samples, so that chance counts for little.
+        coherence = (total @ total - np.vdot(standard, standard)) / max(count * (count - 1), 1)
+        if coherence > best:
+            signs, best = np.where(evidence @ total < 0, -1.0, 1.0), coherence
+        if best >= COHERENT:
             break
-    return np.where(evidence @ total < 0, -1.0, 1.0)
+    return signs
