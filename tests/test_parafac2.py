@@ -297,7 +297,9 @@ def test_the_summary_says_what_cannot_be_trusted():
     assert "linearly dependent" in repr(Parafac2(3).fit(planted(rank=2)[0]))
     # Peaks that shift against each other break the model, which two cancelling ones then mimic.
     with pytest.warns(ConvergenceWarning, match="degenerate"):
-        fit = Parafac2(3, constraints={0: "nonneg"}).fit(peaks(synchronized=False).data)
+        fit = Parafac2(3, constraints={0: "nonneg"}).fit(
+            peaks(synchronized=False, shift=4.0, seed=4).data
+        )
     first, second = fit.degenerate[0]
     cosines = [congruence(own[..., [first]], own[..., [second]]) for own in fit.loadings.values()]
     assert np.prod(cosines) < -0.9

@@ -137,6 +137,10 @@ class Coupled(Profiled):
         ]
         return springs.profiles, mixing, anchors, stiffness, *factors
 
+    def real_loss(self, state: State) -> Array:
+        """Each start's loss without the springs."""
+        return Held(self.slabs, state[0]).residual(state[OWN:])
+
     def strain(self, state: State) -> Array:
         """The energy of each start's springs, were their anchors at rest."""
         springs = Springs(*state[:OWN])

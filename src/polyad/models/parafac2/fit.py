@@ -15,10 +15,10 @@ from polyad.linalg import Array, without
 from polyad.models.fit import Projection
 from polyad.models.multilinear.health import triple_cosines
 from polyad.models.parafac2.coupled import disagreement
+from polyad.models.parafac2.multipliers import AGREED
 from polyad.models.parafac2.project import project
 from polyad.models.parafac2.signs import leans
 from polyad.models.parafac2.slabs import cross_products, modelled
-from polyad.models.parafac2.solve import AGREED
 from polyad.models.ragged import RaggedFit
 
 USUALLY_ENOUGH = 4

@@ -9,19 +9,18 @@ import numpy as np
 
 from polyad.cells import Cells
 from polyad.constraints import Block
-from polyad.engine import Als, Auto, Monitor, Rule, Search, State, StopReason, search
+from polyad.engine import Auto, Monitor, Search, State, StopReason, search
 from polyad.labels import Stored
 from polyad.linalg import Array, component_sizes
 from polyad.models.fit import Record, cell_arrays
 from polyad.models.multilinear.conventions import standardise
 from polyad.models.multilinear.health import degenerate_pairs, redundant_components
 from polyad.models.options import Options
-from polyad.models.parafac2 import solve
+from polyad.models.parafac2 import multipliers, solve
 from polyad.models.parafac2.coupled import OWN, Coupled
 from polyad.models.parafac2.direct import Direct
 from polyad.models.parafac2.fit import Parafac2Fit
 from polyad.models.parafac2.layout import Layout
-from polyad.models.parafac2.relay import Relay
 from polyad.models.parafac2.signs import COHERENT, leans, sample_signs
 from polyad.models.parafac2.slabs import Slabs, mixed, modelled
 from polyad.models.parafac2.starts import given_start
@@ -81,7 +80,7 @@ class Parafac2Plan(Plan[Parafac2Fit]):
         rng = np.random.default_rng(options.seed)
         state = given_start(Direct(problem.slabs, self.blocks), self.start, rng)
         if isinstance(problem, Coupled):
-            return solve.continue_coupled(problem, state, options.rule, monitor)
+            return multipliers.from_direct(problem, state, options.rule, monitor)
         return search(problem, Auto(), state, options.rule, monitor=monitor)
 
     def _loadings(self, state: State) -> tuple[Array, State]:
@@ -134,12 +133,10 @@ class Parafac2Plan(Plan[Parafac2Fit]):
 
     def _closed(self, problem: Coupled, state: State, record: Record) -> tuple[State, Record]:
         """Offsets and optimal scaling sweep on with the multipliers held, which opens a gap."""
-        if problem.gap(state)[0] <= solve.FINAL_GAP:
+        if problem.gap(state)[0] <= multipliers.FINAL_GAP:
             return state, record
-        relay = Relay(1, self.options.max_iter, None, solve.FIRM)
-        relay.run(problem, Als(), state, Rule(self.options.tol, 1))
-        closed = solve.finish_coupled(relay, [problem], self.options.tol)
-        loss = record.loss + float(closed.loss[0] - solve.real_loss(problem, state)[0])
+        closed = multipliers.from_coupled(problem, state, self.options.rule, None)
+        loss = record.loss + float(closed.loss[0] - problem.real_loss(state)[0])
         starts = tuple((loss, *row[1:]) if row[3] else row for row in record.starts)
         return closed.state, replace(record, loss=loss, starts=starts).stopped_as(
             closed.stop_reason

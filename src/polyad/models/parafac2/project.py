@@ -7,17 +7,17 @@ import numpy as np
 
 from polyad.cells import Cells
 from polyad.constraints import Block, Constraint
-from polyad.engine import Auto, Rule
+from polyad.engine import Rule, State, StopReason
 from polyad.errors import InputError
 from polyad.labels import spread
 from polyad.linalg import TINY, Array, component_sizes, norms, solve_rows
 from polyad.models.parafac2.coupled import OWN, Coupled, root
 from polyad.models.parafac2.direct import Direct, Kept
 from polyad.models.parafac2.layout import Layout
+from polyad.models.parafac2.multipliers import from_direct
 from polyad.models.parafac2.relay import Relay
 from polyad.models.parafac2.signs import CLEAR_GAIN, best_signs, leans, sample_signs
 from polyad.models.parafac2.slabs import Slabs, mixed
-from polyad.models.parafac2.solve import continue_coupled
 from polyad.models.parafac2.varying import Varying
 
 RULE = Rule(tol=1e-12, max_iter=2000)
@@ -51,32 +51,18 @@ def project(
     )
     if slabs.total > 0:
         problem, mixing = Direct(slabs, blocks), root(cross)[None]
-        relay = Relay(1, RULE.max_iter, None)
-        state = _start(problem, mixing, shared, leans(known[1]))
-        if not own.signed.any():
-            state = best_signs(problem, state, np.array([CLEAR_GAIN * variance])) or state
-        relay.run(problem, Auto(), state, RULE)
-        if not own.signed.any():
-            relay.try_signs(problem, RULE, CLEAR_GAIN * variance)
-        frames, _, scores, *_ = relay.point.state
+        frames, amounts = _free(problem, mixing, shared, leans(known[1]), CLEAR_GAIN * variance)
         if not own.constraints:
-            sizes = component_sizes([mixing, *shared])[0]
-            signs = _signs(
-                known, mixed(mixing, frames)[0], scores[0], sizes, cells.axis(varying).used
-            )
-            frames, scores = frames * signs[:, None], scores * signs
-        found, interrupted = mixed(mixing, frames), relay.interrupted
-        if profiles.constraints and not interrupted:
-            coupled = Coupled(slabs, blocks, profiles)
-            ended = continue_coupled(coupled, (frames, mixing, scores, *shared), RULE)
-            found, scores, interrupted = (
-                ended.state[0],
-                ended.state[OWN],
-                ended.stop_reason == "interrupted",
-            )
-        if interrupted:
-            raise KeyboardInterrupt
-        found, scores = found[0], scores[0]
+            sizes, used = component_sizes([mixing, *shared])[0], cells.axis(varying).used
+            signs = _signs(known, mixed(mixing, frames)[0], amounts[0], sizes, used)
+            frames, amounts = frames * signs[:, None], amounts * signs
+        found, scores = mixed(mixing, frames)[0], amounts[0]
+        if profiles.constraints:
+            state = frames, mixing, amounts, *shared
+            ended = from_direct(Coupled(slabs, blocks, profiles), state, RULE, None)
+            if ended.stop_reason == StopReason.INTERRUPTED:
+                raise KeyboardInterrupt
+            found, scores = ended.state[0][0], ended.state[OWN][0]
     result = np.full((len(axis.used), cells.labels.shape[varying], rank), np.nan)
     result[axis.used] = profiles.finished(found)
     return own.finished(scores).T, result
@@ -95,10 +81,10 @@ def _covered(cells: Cells, loadings: Sequence[Array], roles: tuple[int, int]) ->
     return cells
 
 
-def _start(
-    problem: Direct, mixing: Array, shared: Sequence[Array], usual: Array
-) -> tuple[Array, ...]:
-    """Scores of the usual signs, as large as each sample's free profiles are long."""
+def _free(
+    problem: Direct, mixing: Array, shared: Sequence[Array], usual: Array, least: float
+) -> tuple[Array, Array]:
+    """The frames and scores. These leave the ``usual`` signs only to gain more than ``least``."""
     slabs = problem.slabs
     targets, grams = slabs.targets(shared), slabs.grams(shared)
     present = slabs.layout.present
@@ -107,12 +93,20 @@ def _start(
         if grams.shape[2] == 1
         else grams.sum(axis=2) / present.sum(axis=1)[:, None, None]
     )
+    # The lengths of the profiles that obey no condition give the size of the scores.
     free = solve_rows(mean[0], targets[0].swapaxes(0, 1)).swapaxes(0, 1)[None]
     scores = (
         norms(free) / (norms(mixing)[..., None] + TINY) * np.where(usual < 0, -1.0, 1.0)[:, None]
     )
     frames = problem.nearest_frames(mixed(mixing.mT, free * scores[..., None]))
-    return frames, mixing, scores, *shared
+    state: State = frames, mixing, scores, *shared
+    if problem.blocks[0].free:
+        state = best_signs(problem, state, np.array([least])) or state
+    relay = Relay(1, RULE.max_iter, None)
+    frames, _, scores, *_ = relay.settle(problem, state, RULE, least).state
+    if relay.interrupted:
+        raise KeyboardInterrupt
+    return frames, scores
 
 
 def _signs(

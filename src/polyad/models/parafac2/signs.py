@@ -10,7 +10,7 @@ from itertools import product as combinations_of
 import numpy as np
 
 from polyad.engine import State
-from polyad.linalg import TINY, Array, norms, unit_rows
+from polyad.linalg import TINY, Array, unit_rows
 from polyad.models.parafac2.direct import Direct
 from polyad.models.parafac2.slabs import mixed, times_grams
 
@@ -21,11 +21,10 @@ CLEAR_GAIN = 25.0
 
 
 def _patterns(rank: int) -> Array:
-    """Changes of sign, the first of which is none. Above a small rank, of one or two components."""
+    """Changes of sign, the first of which is none. Above a small rank, of one component."""
     if rank <= EVERY_PATTERN_UP_TO:
         return np.array([(1.0, *rest) for rest in combinations_of((1.0, -1.0), repeat=rank - 1)])
-    single = np.vstack([np.ones(rank), 1 - 2 * np.eye(rank)])
-    return np.vstack([single, (single[1:, None] * single[1:])[np.triu_indices(rank, 1)]])
+    return np.vstack([np.ones(rank), 1 - 2 * np.eye(rank)])
 
 
 def best_signs(problem: Direct, state: State, least: Array) -> State | None:

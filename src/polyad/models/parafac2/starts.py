@@ -11,13 +11,15 @@ from polyad.linalg import Array, identity, linked_sets, norms, solve_rows, unit_
 from polyad.models.multilinear.arrange import arrange
 from polyad.models.parafac2.coupled import Coupled, root
 from polyad.models.parafac2.direct import Direct
-from polyad.models.parafac2.relay import SLACK, Relay
+from polyad.models.parafac2.multipliers import SLACK
+from polyad.models.parafac2.relay import Relay
 from polyad.models.parafac2.signs import against_the_rest, best_signs, sample_signs
 from polyad.models.parafac2.slabs import Held, Slabs, cross_products, mixed
 from polyad.models.parafac2.small import directions, whitened
 
 FIRST_RULE = Rule(tol=1e-5, max_iter=15)
 PLAIN_RULE = Rule(tol=1e-5, max_iter=6)
+EARLY_RULE = Rule(tol=0.0, max_iter=6)
 FEW_SWEEPS = Rule(tol=0.0, max_iter=3)
 WHITENED_ROUNDS, GENTLE_ROUNDS = 10, 6
 OUTSIZE, OVERLAP = 2.0, 0.2
@@ -54,19 +56,16 @@ def settled(
     relay: Relay, free: Direct, state: State, freedom: float, rng: np.random.Generator
 ) -> State:
     """Each start near an optimum of the free problem. ``freedom`` is that of the residuals."""
-    unsigned = free.blocks[0].free
-    relay.run(free, Auto(), state, FIRST_RULE)
-    if unsigned:
-        relay.try_signs(free, FIRST_RULE)
-    point = relay.point.take(relay.owners)
+    point = relay.settle(free, state, FIRST_RULE)
     best = point.loss.argmin()
     agreeing = point.loss <= point.loss[best] * (1 + SAME_LOSS) + 1e-13 * free.total
     suspect = point.sizes[best].max() > OUTSIZE or against_the_rest(point.state[2][best]).any()
-    if suspect or agreeing.mean() < CLEAR_MAJORITY:
-        again = _second_try(relay, free, len(point.loss), rng)
-        point = again.where(again.loss < point.loss, point)
+    if not relay.spent and (suspect or agreeing.mean() < CLEAR_MAJORITY):
+        with relay.interruptible():
+            again = _second_try(relay, free, len(point.loss), rng)
+            point = again.where(again.loss < point.loss, point)
     odd = against_the_rest(point.state[2])
-    if unsigned and odd.any():
+    if free.blocks[0].free and odd.any():
         # Where profiles hardly overlap, their signs would follow the noise. So scores of one sign
         # are taken wherever mixed ones fit no better than chance explains.
         frames, mixing, scores, *shared = point.state
@@ -83,7 +82,7 @@ def settled(
 
 def _second_try(relay: Relay, free: Direct, starts: int, rng: np.random.Generator) -> Point:
     """A second try for each start, which copes with scores of mixed signs."""
-    rank, small, unsigned = free.rank, free.slabs, free.blocks[0].free
+    rank, small = free.rank, free.slabs
     slabs, sizes, back = whitened(small, rank)
     problem = Direct(slabs, [free.blocks[0], Block(Axis.plain(rank), rank)])
     state = drawn(slabs, rank, starts, rng, blind=False)
@@ -96,23 +95,19 @@ def _second_try(relay: Relay, free: Direct, starts: int, rng: np.random.Generato
     shared = [
         own if basis is None else own @ basis for own, basis in zip([*shared, rest], small.bases)
     ]
-    relay.owners = np.arange(starts)
     # Whitening mutes the few large samples that may be all that keeps two components apart.
     frames, *fresh = drawn(small, rank, starts, rng, blind=False)
     lifted = zip([state[1], state[2] * sizes, *shared], fresh)
     state = frames, *(choose(np.arange(starts) % 3 < 2, *both) for both in lifted)
     state = _with_signs(relay, free, state, GENTLE_ROUNDS)
-    relay.run(free, Auto(), state, FIRST_RULE)
-    if unsigned:
-        relay.try_signs(free, FIRST_RULE)
-    return relay.point.take(relay.owners)
+    return relay.settle(free, state, FIRST_RULE)
 
 
 def _with_signs(relay: Relay, problem: Direct, state: State, rounds: int) -> State:
     """A few sweeps and the best signs in turn, before anything has settled on the wrong ones."""
     for _ in range(rounds):
         state = relay.attempt(problem, Als(), state, FEW_SWEEPS, shown=False)[0].state
-        if problem.blocks[0].free:
+        if problem.blocks[0].free and not relay.spent:
             state = best_signs(problem, state, np.zeros(len(state[0]))) or state
     return state
 
