@@ -5,57 +5,85 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from polyad.adjust.additive import Additive, added
 from polyad.adjust.problem import Adjustment, Work, settle
+from polyad.adjust.table import Table, Transformation
 from polyad.cells import Cells
 from polyad.engine import Point, Problem, Rule, State, StopReason
 from polyad.linalg import Array
 from polyad.operands import Data
 
 Modelling = Callable[[Cells], Array]
-RULE = Rule(tol=1e-12, max_iter=500)
+"""The value of the components that fit some cells best."""
+RULE = Rule(tol=1e-11, max_iter=300)
 
 
 @dataclass(frozen=True)
-class _Held:
-    """A fit's projection as a plan. Its state is the modelled cells themselves."""
+class Held:
+    """A fit's projection as a plan. Its state is the modelled cells themselves.
+
+    ``offsets`` is the sum of the terms that all samples share, which count as part of the model.
+    """
 
     cells: Cells
+    offsets: Array
     modelling: Modelling
-    adjustment: Adjustment
 
-    def holding(self, values: Array) -> Cells:
-        return self.cells.holding(np.where(np.isnan(self.cells.values), np.nan, values))
+    def working(self, values: Array) -> Cells:
+        """The cells that are left for the components."""
+        gaps = np.isnan(self.cells.values)
+        return self.cells.holding(np.where(gaps, np.nan, values - self.offsets))
 
     def problem(self, operand: Data) -> Problem:
         return _Projecting(self, operand)
 
     def modelled(self, state: State) -> Array:
-        return state[0]
+        return state[0] + self.offsets
 
     def centred(self, state: State, modes: Collection[int]) -> State:
         return state
 
+    def settled(self, adjustment: Adjustment, start: Array) -> Work:
+        """The working data at the optimum, found from a first guess at them."""
+        first = self.problem(adjustment.operand(start)).sweep(())
+        if not adjustment.total:
+            return adjustment.work(self.modelled(first.state)[0], ())
+        found, work = settle(self, adjustment, first.state, RULE)
+        if found.stop_reason == StopReason.INTERRUPTED:
+            raise KeyboardInterrupt
+        return work
+
 
 class _Projecting(Problem):
-    def __init__(self, held: _Held, operand: Data) -> None:
-        self.held, self.values, self.total = held, operand.values, operand.total
+    def __init__(self, held: Held, operand: Data) -> None:
+        self.held, self.cells, self.total = held, held.working(operand.values), operand.total
 
     def sweep(self, state: State) -> Point:
         # A sample whose cells do not determine its scores has NaN there, and is left alone.
-        modelled = np.nan_to_num(self.held.modelling(self.held.holding(self.values)))
-        loss = self.held.adjustment.additive.squares(self.values - modelled)
+        modelled = np.nan_to_num(self.held.modelling(self.cells))
+        squares = (self.cells.values - modelled) ** 2
+        loss = np.nansum(squares if self.cells.weights is None else squares * self.cells.weights)
         return Point((modelled[None],), np.array([loss]), np.zeros(1), np.zeros((1, 1)))
 
 
-def settled_samples(
-    adjustment: Adjustment, cells: Cells, modelling: Modelling
-) -> tuple[Work, Cells]:
-    """The working data of new samples, also as cells."""
-    held, modelled = _Held(cells, modelling, adjustment), np.zeros(cells.labels.shape)
-    if not adjustment.total:
-        work = adjustment.work(modelled, ())
-    else:
-        found, work = settle(held, adjustment, (modelled[None],), RULE)
-        if found.stop_reason == StopReason.INTERRUPTED:
-            raise KeyboardInterrupt
-    return work, held.holding(work.values)
+class Tabled(Adjustment):
+    """Cells that a fit's table confines to intervals, and the offsets of their own samples."""
+
+    def __init__(self, values: Array, table: Table, additive: Additive) -> None:
+        super().__init__(additive)
+        self.start = np.nan_to_num(table.mapped(Transformation.applied, values))
+        self.total, self._table = additive.squares(self.start), table
+        self._bounds = np.nan_to_num(
+            table.mapped(Transformation.bounds, values), True, 0, np.inf, -np.inf
+        )
+        self._latest = self.start
+
+    def work(self, modelled: Array, carried: State = ()) -> Work:
+        additive = self.additive
+        offsets = [own[0] for own in carried] or additive.fitted(self._latest - modelled)
+        target = modelled + added(offsets)
+        self._latest, misfit = self._table.nearest(self._bounds, target)
+        excess = additive.squares(np.sqrt(abs(misfit))) - additive.squares(self._latest - target)
+        offsets = additive.fitted(self._latest - modelled)
+        carried = tuple(own[None] for own in offsets)
+        return Work(self._latest - added(offsets), offsets, carried, lambda loss: loss + excess)

@@ -42,7 +42,7 @@ def checked_terms(given: Sequence[tuple[Mode, ...]], labels: Labels) -> list[Ter
 def padded(values: Array, term: Term, cells: Cells, fill: float = np.nan) -> Array:
     """A term of the operand on all levels of the cells, with length one along the other modes."""
     used = [counts > 0 if mode in term else [True] for mode, counts in enumerate(cells.counts)]
-    whole = np.full([len(own) for own in used], fill)
+    whole = np.full([len(own) for own in used], fill, values.dtype)
     whole[np.ix_(*used)] = values
     return whole
 
@@ -64,11 +64,6 @@ def stored_terms(arrays: Mapping[str, Stored], modes: int) -> dict[Term, Array]:
     """The offsets among the arrays of a fit, each with length one along the other modes."""
     stored = [own for name, own in arrays.items() if name.startswith(PREFIX)]
     return {tuple(map(int, own[0])): spread(own, modes) for own in stored}
-
-
-def term_phrase(term: Sequence[str]) -> str:
-    """A term in words."""
-    return " × ".join(term) or "constant"
 
 
 class Offsets(Mapping[tuple[str, ...], xr.DataArray]):

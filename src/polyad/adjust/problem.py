@@ -9,7 +9,7 @@ import numpy as np
 
 from polyad.adjust.additive import Additive, absorbed, added
 from polyad.adjust.mixing import LongMixing
-from polyad.engine import Monitor, Point, Problem, Rule, Search, State, search
+from polyad.engine import Monitor, Point, Problem, Rule, Search, State, StopReason, search
 from polyad.linalg import Array
 from polyad.operands import Data, Dense, Weighted
 
@@ -40,6 +40,8 @@ class Work:
     """What the next sweep needs beside the model's state."""
     criterion: Callable[[float], float] = field(default=float)
     """From the least-squares loss of another model on these values, a bound on its criterion."""
+    variation: float | None = None
+    """The sum of squares that there is to explain, if it is not the adjustment's total."""
 
 
 class Adjustment(ABC):
@@ -58,6 +60,10 @@ class Adjustment(ABC):
     @abstractmethod
     def work(self, modelled: Array, carried: State) -> Work:
         """The working data. Nothing is carried into the first sweep."""
+
+    def stages(self) -> list["Adjustment"]:
+        """The adjustments to settle in turn. Any before this one only serve to get near sooner."""
+        return [self]
 
     def operand(self, values: Array) -> Data:
         """Values as the engine takes them."""
@@ -94,13 +100,16 @@ class Adjusted(Problem):
 
     def sweep(self, state: State) -> Point:
         modelled = self.plan.modelled(state[: self._size])[0]
+        if not np.isfinite(np.vdot(modelled, modelled)):
+            raise np.linalg.LinAlgError  # The loop then sweeps from its last point.
         work = self.adjustment.work(modelled, state[self._size :])
         self._inner = inner = self.plan.problem(self.adjustment.operand(work.values))
         point = inner.sweep(state[: self._size])
-        loss = np.array([work.criterion(point.loss[0])])
+        loss, higher = (work.criterion(point.loss[0] + own) for own in (0, point.rounding[0]))
         # Against the data themselves, it shows when components and offsets grow and cancel.
-        sizes = point.sizes * np.sqrt(inner.total / self.total)
-        return Point((*point.state, *work.carried), loss, point.rounding, sizes)
+        sizes = point.sizes * np.sqrt(inner.total / (work.variation or self.total))
+        state = (*point.state, *work.carried)
+        return Point(state, np.array([loss]), np.array([higher - loss]), sizes)
 
     def influence(self, state: State) -> State | None:
         own = self._inner.influence(state[: self._size])
@@ -112,9 +121,14 @@ def settle(
     plan: Sweeping, adjustment: Adjustment, state: State, rule: Rule, monitor: Monitor | None = None
 ) -> tuple[Search, Work]:
     """The model and the working data at the optimum that a model's state leads to."""
-    size = len(state)
-    found = search(Adjusted(plan, adjustment, size), LongMixing(), state, rule, monitor=monitor)
-    own = plan.centred(found.state[:size], adjustment.absorbed)
-    work = adjustment.work(modelled := plan.modelled(own)[0], ())
-    loss = work.criterion(adjustment.additive.squares(work.values - modelled))
-    return replace(found, state=own, loss=np.array([loss])), work
+    size, steps, growth = len(state), 0, np.ones(1)
+    for stage in adjustment.stages():
+        left = Rule(rule.tol, max(rule.max_iter - steps, 1))
+        found = search(Adjusted(plan, stage, size), LongMixing(), state, left, monitor=monitor)
+        state, steps, growth = found.state, steps + found.iterations[0], growth * found.growth
+        if found.stop_reason != StopReason.CONVERGED:
+            break
+    state = plan.centred(state[:size], adjustment.absorbed)
+    work = adjustment.work(modelled := plan.modelled(state)[0], ())
+    loss = np.array([work.criterion(adjustment.additive.squares(work.values - modelled))])
+    return replace(found, state=state, loss=loss, iterations=np.array([steps]), growth=growth), work

@@ -1,6 +1,6 @@
 """Find a model with offsets: search on data that the offsets cannot disturb, then settle."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 from math import prod
@@ -81,7 +81,27 @@ class Searcher:
         """The model's own search on some working data."""
         return self.plan.search(adjustment.operand(values), self.monitor)
 
-    def confirmed(self, best: Solution, adjustment: Adjustment) -> Solution:
+    def finished(self, best: Solution, adjustment: Adjustment) -> Solution:
+        """A solution that has only had its first steps, with all that it may have."""
+        found = best.found
+        taken = int(found.iterations[found.winner])
+        if found.stop_reason != StopReason.MAX_ITER or taken >= self.rule.max_iter:
+            return best
+        more = self.settled(found, adjustment, self.rule.max_iter - taken)
+        steps = more.found.iterations + taken * found.agrees
+        return replace(more, found=replace(more.found, iterations=steps))
+
+    def best(self, candidates: Iterable[tuple[Solution, bool]], offsetting: Offsetting) -> Solution:
+        """The best solution of several. The first that is known to be that ends the search."""
+        tried = []
+        for solution, sure in candidates:
+            if solution.final or (sure and solution.found.stop_reason == StopReason.CONVERGED):
+                return solution
+            tried.append(solution)
+        best = self._confirmed(min(tried, key=Solution.ranking), offsetting)
+        return self.finished(best, offsetting)
+
+    def _confirmed(self, best: Solution, adjustment: Adjustment) -> Solution:
         """The solution, or a better one that the model's own search finds on its working data."""
         for _ in range(MOST_NEW_SEARCHES):
             if best.final:
@@ -96,32 +116,14 @@ class Searcher:
             best = min(best, self.settled(found, adjustment, FIRST_STEPS), key=Solution.ranking)
         return best
 
-    def finished(self, best: Solution, adjustment: Adjustment) -> Solution:
-        """A solution that has only had its first steps, with all that it may have."""
-        found = best.found
-        taken = int(found.iterations[found.winner])
-        if found.stop_reason != StopReason.MAX_ITER or taken >= self.rule.max_iter:
-            return best
-        more = self.settled(found, adjustment, self.rule.max_iter - taken)
-        steps = more.found.iterations + taken * found.agrees
-        return replace(more, found=replace(more.found, iterations=steps))
-
-    def with_offsets(self, offsetting: Offsetting, relaxed: Relaxed) -> Solution:
-        """The best solution of several candidates. The first that noise can account for ends it."""
-        tried = []
-        for solution, sure in self._candidates(offsetting, relaxed):
-            if solution.final or (sure and solution.found.stop_reason == StopReason.CONVERGED):
-                return solution
-            tried.append(solution)
-        return self.confirmed(min(tried, key=Solution.ranking), offsetting)
-
-    def _candidates(
+    def candidates(
         self, offsetting: Offsetting, relaxed: Relaxed
     ) -> Iterator[tuple[Solution, bool]]:
+        """Solutions from ever less promising data, and whether each is known to be the best."""
         additive = offsetting.additive
         shape = additive.shape
         options = sorted(centrings(additive), key=lambda own: len(set(own) - set(self.free)))
-        for across in options[:MOST_CENTRINGS]:
+        for across in options[:MOST_CENTRINGS] if additive.terms else ():
             if set(across) <= set(self.free):
                 yield self._centred(offsetting, across)
             elif across is options[0]:
@@ -131,7 +133,7 @@ class Searcher:
                 slack = SIGNIFICANT * sum(shape[mode] for mode in modes) / prod(shape)
                 yield solution, solution.loss <= bound * (1 + slack)
         guesses = [offsetting.centred]
-        if len(self.free) < len(shape):
+        if len(self.free) < len(shape) and additive.terms:
             guesses += [above_floor(offsetting), offsetting.centred + added(offsetting.means)]
         for values in guesses:
             yield self.settled(self.searched(offsetting, values), offsetting, FIRST_STEPS), False

@@ -36,6 +36,7 @@ class StopReason(StrEnum):
     MAX_ITER = "max_iter"
     INTERRUPTED = "interrupted"
     BEHIND = "behind"
+    COLLAPSED = "collapsed"
 
 
 @dataclass(frozen=True)

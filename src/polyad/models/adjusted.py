@@ -1,5 +1,6 @@
 """The way from a plan to a fit for a model with offsets or optimal scaling."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -9,7 +10,11 @@ import numpy as np
 from polyad.adjust.additive import Additive, Term, absorbed
 from polyad.adjust.offsets import checked_terms, offset_arrays
 from polyad.adjust.problem import Adjustment, Offsetting
+from polyad.adjust.rescaling import Rescaling, ScaledWork
+from polyad.adjust.scaled_starts import ScaledSearch, require_scalable
 from polyad.adjust.starts import Searcher, Solution, above_floor
+from polyad.adjust.summary import RUNAWAY
+from polyad.adjust.tabulate import has_collapsed, separate_means, set_means, table_arrays
 from polyad.cells import SMALLER, Cells
 from polyad.engine import Monitor, Search, StopReason
 from polyad.errors import InputError
@@ -23,7 +28,9 @@ from polyad.operands import Data, Weighted
 if TYPE_CHECKING:
     from polyad.models.base import Model
 
-COPIES = 6
+COPIES, SCALING_COPIES = 6, 30
+CANCELLED, RUNAWAY_GROWTH = 4.0, 1.15
+"""Components of this many times the variation in the data, which still grow, have run away."""
 NOTHING_LEFT = 1e-28
 
 
@@ -37,38 +44,80 @@ class AdjustedFitting:
     monitor: Monitor | None
 
     def fit(self, plan: Plan[F], operand: Data, init: Any) -> F:
-        """The fit, with its offsets among its arrays."""
+        """The fit, with its offsets and transformations among its arrays."""
         terms = checked_terms(self.model.offsets, self.cells.labels)
-        require_memory(COPIES * operand.values.nbytes, "fitting offsets", SMALLER)
+        needed = (SCALING_COPIES if self.model.scaling else COPIES) * operand.values.nbytes
+        require_memory(needed, "a fit with offsets or optimal scaling", SMALLER)
         weights = operand.weights if isinstance(operand, Weighted) else None
-        offsetting = Offsetting(operand.values, Additive(terms, operand.shape, weights))
-        if offsetting.total <= NOTHING_LEFT * operand.total:
-            raise InputError("the offsets alone reproduce the data: nothing is left for components")
-        searcher = self._searcher(plan)
-        solution = searcher.finished(self._started(searcher, offsetting, init), offsetting)
-        fit = self._labelled(plan, offsetting, solution)
-        additive = offsetting.additive
-        offsets = dict(zip(additive.terms, solution.work.offsets))
+        additive = Additive(terms, operand.shape, weights)
+        run = self._with_scaling if self.model.scaling else self._with_offsets
+        fit, offsets = run(plan, operand.values, additive, terms, init)
         arrays = offset_arrays(offsets, terms, additive.weights, self.cells)
         return replace(fit, arrays={**fit.arrays, **arrays})
+
+    def _with_offsets(
+        self, plan: Plan[F], values: Array, additive: Additive, terms: list[Term], init: Any
+    ) -> tuple[F, dict[Term, Array]]:
+        offsetting, searcher = _checked(Offsetting(values, additive)), self._searcher(plan)
+        candidates = self._candidates(init, searcher, offsetting)
+        if _is_given(init):
+            solution = next(candidates)[0]
+        else:
+            solution = searcher.best(candidates, offsetting)
+        fit = self._labelled(plan, offsetting, solution, offsetting.total)
+        return fit, dict(zip(additive.terms, solution.work.offsets))
+
+    def _with_scaling(
+        self, plan: Plan[F], values: Array, additive: Additive, terms: list[Term], init: Any
+    ) -> tuple[F, dict[Term, Array]]:
+        scaling, cells = self.model.scaling, self.cells
+        term = scaling.term(cells.labels)
+        used = [own > 0 if mode in term else [True] for mode, own in enumerate(cells.counts)]
+        kinds = scaling.kinds(cells.labels)[np.ix_(*used)]
+        rescaling = Rescaling(values, additive, term, kinds, scaling.knots)
+        require_scalable(rescaling)
+        _checked(Offsetting(rescaling.start, rescaling.joint))
+        if isinstance(init, Fit) and init.labels.shape == cells.labels.shape and init.model.scaling:
+            earlier = init._adjustments.with_offsets(init._modelled())
+            rescaling.start = rescaling.work(self._on_operand(earlier)).scaled
+        search = ScaledSearch(self._searcher(plan), rescaling, partial(self._candidates, init))
+        options = self.options
+        solution = (
+            search.from_start() if _is_given(init) else search.best(options.starts, options.seed)
+        )
+        work = solution.work
+        assert isinstance(work, ScaledWork)
+        total = Offsetting(work.scaled - set_means(rescaling, work), rescaling.joint).total
+        fit = self._labelled(plan, rescaling, solution, total)
+        offsets, moved = separate_means(rescaling, work, terms)
+        fit = replace(fit, arrays={**fit.arrays, **table_arrays(rescaling, work, moved, cells)})
+        if fit.stop_reason != StopReason.INTERRUPTED and has_collapsed(rescaling, work):
+            fit = replace(fit, record=fit.record.stopped_as(StopReason.COLLAPSED))
+        return fit, offsets
 
     def _searcher(self, plan: Plan[Any]) -> Searcher:
         constraints = self.model.constraints_by_mode(self.cells.labels)
         free = [mode for mode, own in enumerate(constraints) if not own]
         return Searcher(plan, free, self.options.rule, self.monitor)
 
-    def _started(self, searcher: Searcher, offsetting: Offsetting, init: Any) -> Solution:
-        if init is None or isinstance(init, str):
-            return searcher.with_offsets(offsetting, partial(self._relaxed, offsetting, init))
+    def _candidates(
+        self, init: Any, searcher: Searcher, offsetting: Offsetting
+    ) -> Iterator[tuple[Solution, bool]]:
+        if not _is_given(init):
+            return searcher.candidates(
+                offsetting, partial(self._relaxed, searcher, offsetting, init)
+            )
         if isinstance(init, Fit) and init.labels.shape == self.cells.labels.shape:
             values = offsetting.work(self._on_operand(init._modelled())).values
         elif len(searcher.free) < len(offsetting.additive.shape):
             values = above_floor(offsetting)
         else:
             values = offsetting.centred
-        return searcher.settled(searcher.searched(offsetting, values), offsetting)
+        return iter([(searcher.settled(searcher.searched(offsetting, values), offsetting), True)])
 
-    def _relaxed(self, offsetting: Offsetting, init: Any, modes: Term) -> tuple[Search, float]:
+    def _relaxed(
+        self, searcher: Searcher, offsetting: Offsetting, init: Any, modes: Term
+    ) -> tuple[Search, float]:
         """A start from the fit that has no constraints on some modes, which can then be centred.
 
         Where offsets take up the mean of the loadings, those are raised until none is negative.
@@ -77,10 +126,11 @@ class AdjustedFitting:
         kept = {mode: own for mode, own in enumerate(given) if mode not in modes}
         free = replace(self, model=replace(self.model, constraints=kept))
         plan = free.model._plan(self.cells, self.options, init)
-        solution = free._started(free._searcher(plan), offsetting, init)
+        searcher = replace(free._searcher(plan), rule=searcher.rule)
+        solution = next(free._candidates(init, searcher, offsetting))[0]
         if solution.found.stop_reason == StopReason.INTERRUPTED:
             return solution.found, solution.loss
-        fit = free._labelled(plan, offsetting, solution)
+        fit = free._labelled(plan, offsetting, solution, offsetting.total)
         arrays = dict(fit.arrays)
         for mode in set(modes) & set(absorbed(offsetting.additive.terms, len(given))):
             if (name := f"loadings_{mode}") in arrays:
@@ -96,7 +146,30 @@ class AdjustedFitting:
     def _on_operand(self, values: Array) -> Array:
         return np.nan_to_num(values[np.ix_(*(counts > 0 for counts in self.cells.counts))])
 
-    def _labelled(self, plan: Plan[F], adjustment: Adjustment, solution: Solution) -> F:
+    def _labelled(
+        self, plan: Plan[F], adjustment: Adjustment, solution: Solution, total: float
+    ) -> F:
+        """The model's own fit of the working data, judged against ``total``."""
         operand, found = adjustment.operand(solution.work.values), solution.found
+        if solution.work.criterion is not float:
+            errors = solution.work.values - plan.modelled(found.state)[0]
+            behind = found.loss / solution.loss if solution.loss else 1 + found.loss
+            found = replace(found, loss=adjustment.additive.squares(errors) * behind)
         fit = plan.fit(operand, found, Record.of(found, operand.total, self.options))
-        return replace(fit, record=replace(fit.record, total=adjustment.total))
+        record = replace(fit.record, total=total)
+        cancelled = operand.total > CANCELLED * total and found.growth.max() > RUNAWAY_GROWTH
+        if cancelled and found.stop_reason not in (StopReason.EXACT, StopReason.INTERRUPTED):
+            arrays = {**fit.arrays, RUNAWAY: ((), np.array(True))}
+            return replace(fit, record=record.stopped_as(StopReason.DEGENERATE), arrays=arrays)
+        return replace(fit, record=record)
+
+
+def _is_given(init: Any) -> bool:
+    return init is not None and not isinstance(init, str)
+
+
+def _checked(offsetting: Offsetting) -> Offsetting:
+    means = zip(offsetting.means, offsetting.additive.masses)
+    if offsetting.total <= NOTHING_LEFT * sum(np.vdot(own, own * mass) for own, mass in means):
+        raise InputError("the offsets alone reproduce the data: nothing is left for components")
+    return offsetting

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Generic
 
 from polyad.adjust.offsets import listed_terms
+from polyad.adjust.scaling import built_scaling
 from polyad.cells import Cells, is_chunked, stored
 from polyad.constraints import CONSTRAINTS, Constraint
 from polyad.description import Described, FrozenMap, build
@@ -32,6 +33,7 @@ class Model(Described, Generic[F]):
     constraints: Any = field(default=None, kw_only=True)
     preprocess: Any = field(default=(), kw_only=True)
     offsets: Any = field(default=(), kw_only=True)
+    scaling: Any = field(default=None, kw_only=True)
     sample_mode: Mode = field(default=0, kw_only=True)
 
     contracts_only: ClassVar[bool] = False
@@ -39,6 +41,7 @@ class Model(Described, Generic[F]):
 
     def __post_init__(self) -> None:
         self._set(preprocess=listed_steps(self.preprocess), offsets=listed_terms(self.offsets))
+        self._set(scaling=built_scaling(self.scaling))
         given = self.constraints
         if isinstance(given, Mapping):
             self._set(constraints=FrozenMap({mode: _listed(c) for mode, c in given.items()}))
@@ -102,7 +105,7 @@ class Model(Described, Generic[F]):
         Warns
         -----
         ConvergenceWarning
-            If the fit stopped at ``max_iter`` or is degenerate.
+            If the fit stopped at ``max_iter``, is degenerate, or its scaling collapsed.
         """
         options = Options(starts, seed, tol, max_iter)
         cells = self.placed_cells(data, weights, device)
@@ -124,6 +127,8 @@ class Model(Described, Generic[F]):
         """The part of the model that cannot work by contractions alone, if there is one."""
         if not self.contracts_only:
             return type(self).__name__
+        if self.scaling:
+            return "Optimal scaling"
         return "A model with offsets" if self.offsets else ""
 
     def cannot_stream(self) -> str:
@@ -156,8 +161,9 @@ class Model(Described, Generic[F]):
             raise InputError("too few observed cells: every cell is missing or has weight zero")
         plan = self._plan(cells, options, init)
         operand = cells.operand()
-        require_usable_scale(operand.total)
-        if self.offsets:
+        if not self.scaling:
+            require_usable_scale(operand.total)
+        if self.offsets or self.scaling:
             fit = AdjustedFitting(self, cells, options, monitor).fit(plan, operand, init)
         else:
             found = plan.search(operand, monitor)

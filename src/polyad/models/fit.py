@@ -4,6 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from html import escape
 from textwrap import fill
 from typing import TYPE_CHECKING, Any
@@ -12,8 +13,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from polyad.adjust import summary
 from polyad.adjust.fitted import Adjustments, NewCells
 from polyad.adjust.offsets import Offsets
+from polyad.adjust.transformations import Transformations
 from polyad.cells import Cells, aligned, is_chunked
 from polyad.description import FrozenMap
 from polyad.engine import StopReason
@@ -98,12 +101,23 @@ class Fit(ABC):
 
     @property
     def _adjustments(self) -> Adjustments:
-        return Adjustments(self.labels, self.arrays)
+        return Adjustments(self.labels, self.arrays, self.model.offsets, self.model.scaling)
 
     @property
     def offsets(self) -> Offsets:
         """Each additive term, by the modes that index it. They are added to the components."""
-        return Offsets(self.labels, self._adjustments.terms)
+        return self._adjustments.offsets
+
+    @cached_property
+    def transformations(self) -> Transformations:
+        """Under optimal scaling, each set's scaled values along its original ones."""
+        return Transformations(self.labels, self._adjustments.table)
+
+    @property
+    def likelihood(self) -> float | None:
+        """The log-likelihood, where an ordered probit was the criterion."""
+        table = self._adjustments.table
+        return float(table["likelihood"]) if table and "likelihood" in table else None
 
     def results(self) -> dict[tuple[str, str], xr.DataArray]:
         """Every array that is worth exporting, by its kind and by its mode ("" if it has none)."""
@@ -122,7 +136,7 @@ class Fit(ABC):
 
     @property
     def stop_reason(self) -> str:
-        """``"converged"``, ``"exact"``, ``"degenerate"``, ``"max_iter"`` or ``"interrupted"``."""
+        """One of converged, exact, degenerate, collapsed, max_iter and interrupted."""
         return self.record.stop_reason
 
     @property
@@ -156,15 +170,17 @@ class Fit(ABC):
     def reconstruct(self, space: str = "data") -> xr.DataArray:
         """The model's value for every cell, missing ones too.
 
-        In ``space="data"`` the preprocessing is undone; ``"model"`` leaves it applied. The fit of
-        a Dask array gives a Dask array.
+        In ``space="data"`` optimal scaling and preprocessing are undone; ``"model"`` leaves them
+        applied. The fit of a Dask array gives a Dask array.
         """
         _in_data_space(space)
         if "chunk_lengths" in self.arrays:
             return self._like_data(lazy_model(self, space))
         values = self._adjustments.with_offsets(self._modelled())
         if _in_data_space(space):
-            values = undo_steps(self.model.preprocess, values, self.arrays)
+            values = undo_steps(
+                self.model.preprocess, self._adjustments.inverted(values), self.arrays
+            )
         return self._like_data(values)
 
     def residuals(self, data: Any, space: str = "data") -> xr.DataArray:
@@ -216,7 +232,22 @@ class Fit(ABC):
                 weights = xr.DataArray(weights, dims=dims).transpose(*new.dims).values
         cells = Cells.of(new, weights, "the new samples")
         cells = learn_steps(self.model.preprocess, cells, sample, self.arrays)[0]
-        return self._adjustments.new(cells, sample, lambda own: self._project(own)._modelled())
+        return self._adjustments.new(cells, sample, self._best_components)
+
+    def _best_components(self, cells: Cells) -> Array:
+        return self._project(cells)._modelled()
+
+    def transform(self, new: Any, *, weights: Any = None) -> xr.DataArray:
+        """New samples after the fit's preprocessing and transformations. No offset is taken off.
+
+        If each sample has transformations of its own, they are estimated as in ``project``.
+        """
+        cells = replace(self, model=replace(self.model, offsets=(), scaling=None)).new_cells(
+            new, weights
+        )
+        sample = self.labels.position(self.sample_mode)
+        values = self._adjustments.transformed(cells, sample, self._best_components)
+        return cells.labels.restore(np.array(values), *range(values.ndim), name=self.labels.name)
 
     def weights_of_any_sample(self) -> Array | None:
         """The weights that a new sample inherits, with length one along the sample mode."""
@@ -243,7 +274,7 @@ class Fit(ABC):
                 f"The fit did not converge within max_iter={self.record.options.max_iter} steps. "
                 "Raise max_iter, or try fewer components or constraints such as 'nonneg'."
             ]
-        return []
+        return summary.warnings(self._adjustments, self.stop_reason)
 
     def notes(self) -> list[str]:
         """Everything that a reader of the loadings should know."""
@@ -257,7 +288,8 @@ class Fit(ABC):
                 notes.append(
                     f"No cell is observed for {name} {levels}, so the loadings there are NaN."
                 )
-        return notes + self._adjustments.notes(self.model.constraints_by_mode(self.labels))
+        bound = self.model.constraints_by_mode(self.labels)
+        return notes + summary.notes(self._adjustments, bound, self.stop_reason)
 
     def _facts(self) -> dict[str, str]:
         record = self.record
@@ -266,6 +298,7 @@ class Fit(ABC):
             StopReason.CONVERGED: f"converged: the relative change fell below {tol:g}",
             StopReason.EXACT: "exact: the model reproduces the data",
             StopReason.DEGENERATE: "degenerate: components grow and cancel, so there is no optimum",
+            StopReason.COLLAPSED: "collapsed: the transformations merged most values",
             StopReason.MAX_ITER: "max_iter: not converged at the limit on steps",
             StopReason.INTERRUPTED: "interrupted: not converged",
         }
@@ -280,7 +313,7 @@ class Fit(ABC):
                 step.phrase(self.labels, self.labels.position(self.sample_mode))
                 for step in self.model.preprocess
             ),
-            **self._adjustments.facts(),
+            **summary.facts(self._adjustments),
             **self._own_facts(),
             "Constraints": ", ".join(
                 f"{mode} {' + '.join(c.name for c in own)}" for mode, own in bound if own

@@ -1,0 +1,164 @@
+"""The ordered probit likelihood of sets of sorted cells, maximised over their thresholds."""
+
+from math import inf, log, sqrt
+
+import numpy as np
+
+from polyad.kernels.compiler import entry, inner
+from polyad.kernels.normal import interval
+from polyad.linalg import Array
+
+FAR = 1e100
+"""Stands for the open end of the first and the last category."""
+MOST_STEPS = 60
+SMALL_GAIN, SMALL_MOVE = 2e-3, 0.4
+
+
+@inner
+def _survey(
+    centred: Array, weights: Array, cuts: Array, upper: Array, cell: Array, system: Array
+) -> tuple[float, float, float]:
+    """One set's log-likelihood, with its slope and curvature in a gain on the model.
+
+    ``cell`` gets each error and its slopes in both thresholds. ``system`` gets, by threshold, the
+    gradient, the two bands of minus the Hessian, and that matrix's column for the gain.
+    """
+    total = slope = bend = last_push = last_bend = last_gain = 0.0
+    # Probabilities of one weight are multiplied up, since a logarithm costs more than all else.
+    product, weight, bottom = 1.0, weights[0], -FAR
+    for k in range(len(upper)):
+        top = min(upper[k], FAR)
+        pull = push = lower_bend = upper_bend = link = lower_gain = upper_gain = 0.0
+        for i in range(np.uint64(cuts[k] - cuts[0]), np.uint64(cuts[k + 1] - cuts[0])):
+            m, w = centred[i], weights[i]
+            low, high = bottom - m, top - m
+            chance, exponent, below, above = interval(low, high)
+            if w != weight or product < 1e-250:
+                total += weight * log(product)
+                product, weight = 1.0, w
+            product *= chance
+            error = below - above
+            by_low, by_high = below * (error - low), above * (high - error)
+            cell[i, 0], cell[i, 1], cell[i, 2] = error, by_low, by_high
+            total += w * exponent
+            slope += w * m * error
+            bend += w * m * m * (by_low + by_high)
+            pull += w * below
+            push += w * above
+            link += w * below * above
+            lower_bend += w * by_low
+            upper_bend += w * by_high
+            lower_gain += w * m * by_low
+            upper_gain += w * m * by_high
+        # Row k is the threshold below category k, so the first is unused.
+        system[k, 0], system[k, 1] = last_push - pull, last_bend + lower_bend + link
+        system[k, 2], system[k, 3] = link, last_gain + lower_gain
+        last_push, last_bend, last_gain, bottom = push, upper_bend + link, upper_gain, top
+    return total + weight * log(product), slope, bend
+
+
+@inner
+def _newton(system: Array, count: int, ridge: float, step: Array) -> tuple[float, float, float]:
+    """Solve the tridiagonal system for rows 1 to ``count`` − 1, destroying it.
+
+    Returns twice the gain of the step, and what the thresholds change in the slope and the
+    curvature of a gain on the model.
+    """
+    gain = slope = bend = link = carry = gradient = column = 0.0
+    for k in range(1, count):
+        gradient, column = system[k, 0] + carry * gradient, system[k, 3] + carry * column
+        inverse = 1 / max(system[k, 1] + ridge - carry * link, ridge)
+        link = system[k, 2]
+        system[k, 2] = carry = link * inverse
+        system[k, 0] = gradient * inverse
+        gain += gradient * gradient * inverse
+        slope += gradient * column * inverse
+        bend += column * column * inverse
+    step[0] = step[count] = move = 0.0
+    for k in range(count - 1, 0, -1):
+        step[k] = move = system[k, 0] + system[k, 2] * move
+    return gain, slope, bend
+
+
+@inner
+def _advance(upper: Array, step: Array) -> tuple[float, float]:
+    """Take a step in which no category loses most of its width. Also how far the full one goes."""
+    shrink = move = 0.0
+    for k in range(1, len(upper)):
+        move = max(move, abs(step[k]))
+        shrink = max(shrink, (step[k] - step[k + 1]) / (upper[k] - upper[k - 1]))
+    length = 0.8 / max(shrink, 0.8)
+    for k in range(len(upper)):
+        upper[k] += length * step[k + 1]
+    return length, max(move, shrink)
+
+
+@inner
+def _maximise(
+    centred: Array, weights: Array, mass: float, cuts: Array, upper: Array, room: Array, step: Array
+) -> tuple[float, float, float]:
+    """Newton's method on one set's thresholds. ``room[0, :, 0]`` gets the expected errors."""
+    cell, system = room[0], room[1]
+    before, length = -inf, 0.0
+    for _ in range(MOST_STEPS):
+        total, slope, bend = _survey(centred, weights, cuts, upper, cell, system)
+        if not total >= before:
+            length *= 0.5
+            for k in range(len(upper)):
+                upper[k] -= length * step[k + 1]
+            continue
+        gain, more_slope, less_bend = _newton(system, len(upper), 1e-12 * mass, step)
+        before, (length, reach) = total, _advance(upper, step)
+        if gain < SMALL_GAIN * mass and reach < SMALL_MOVE:
+            # So small a step is as good as linear, which saves another pass.
+            for k in range(len(upper)):
+                for i in range(np.uint64(cuts[k] - cuts[0]), np.uint64(cuts[k + 1] - cuts[0])):
+                    cell[i, 0] += cell[i, 1] * step[k] + cell[i, 2] * step[k + 1]
+            return total + 0.5 * gain, slope + more_slope, bend - less_bend
+    return total, 0.0, 0.0
+
+
+@entry
+def latent(
+    modelled: Array,
+    cells: Array,
+    weights: Array,
+    cuts: Array,
+    ends: Array,
+    upper: Array,
+    found: Array,
+    expected: Array,
+) -> None:
+    """Move the ``upper`` thresholds to their optimum, and write the ``expected`` latent cells.
+
+    The layout is that of ``Sets``, and thresholds are measured from the mean of a set's model.
+    Each set's column of ``found`` gets that mean, the model's variance, the mean squared expected
+    error, the log-likelihood, and its slope and curvature in a gain that the thresholds follow.
+    """
+    longest = 0
+    for s in range(len(ends) - 1):
+        longest = max(longest, cuts[ends[s + 1]] - cuts[ends[s]])
+    room, centred, step = np.empty((2, longest, 4)), np.empty(longest), np.empty(longest + 1)
+    for s in range(len(ends) - 1):
+        edges, thresholds = cuts[ends[s] : ends[s + 1] + 1], upper[ends[s] : ends[s + 1]]
+        places, own = cells[edges[0] : edges[-1]], weights[edges[0] : edges[-1]]
+        mass = mean = variance = squares = 0.0
+        for i in range(len(own)):
+            centred[i] = modelled[places[i]]
+            mass += own[i]
+            mean += own[i] * centred[i]
+        mean /= mass
+        for i in range(len(own)):
+            centred[i] -= mean
+            variance += own[i] * centred[i] ** 2
+        # The last thresholds are a good start once they are stretched as the latent cells are.
+        stretch = sqrt((1 + variance / mass) / (1 + found[1, s]))
+        for k in range(len(thresholds)):
+            thresholds[k] *= stretch
+        found[3, s], found[4, s], found[5, s] = _maximise(
+            centred, own, mass, edges, thresholds, room, step
+        )
+        for i in range(len(own)):
+            expected[places[i]] = mean + centred[i] + room[0, i, 0]
+            squares += own[i] * room[0, i, 0] ** 2
+        found[0, s], found[1, s], found[2, s] = mean, variance / mass, squares / mass
