@@ -51,7 +51,7 @@ def offset_arrays(
     found: dict[Term, Array], terms: Sequence[Term], weights: Array | None, cells: Cells
 ) -> dict[str, Stored]:
     """What a fit keeps of the offsets that were found on the operand of the cells."""
-    shape = [np.count_nonzero(counts) for counts in cells.counts]
+    shape = [int(np.count_nonzero(counts)) for counts in cells.counts]
     arrays: dict[str, Stored] = {}
     for place, part in enumerate(apportioned(found, terms, shape, weights)):
         term = terms[place]

@@ -10,6 +10,7 @@ from polyad.linalg import TINY, Array
 SEPARATED = 1e-7
 """Expected errors of this share of a set's variance mean that the model reproduces its order."""
 LEAST_GAIN, MOST_GAIN = 0.5, 2.5
+MOST_BOLDNESS = 2.5
 
 
 class Latent(NamedTuple):
@@ -24,20 +25,26 @@ class Latent(NamedTuple):
     slope: Array
     bend: Array
     """Both are those of the log-likelihood in a factor on the model."""
+    information: Array
+    """The share of a latent cell's information that its category holds."""
 
     @property
     def separated(self) -> Array:
         """Whether the model reproduces the order, so that a larger one would always be likelier."""
         return self.error <= SEPARATED * self.variance
 
-    def gains(self, totals: Array, pooled: bool) -> Array:
+    def boldness(self, totals: Array) -> float:
+        """By what factor the expected errors fall short of a Newton step in the model."""
+        return 1 / max(float(totals @ self.information / totals.sum()), 1 / MOST_BOLDNESS)
+
+    def gains(self, totals: Array, boldness: float, pooled: bool) -> Array:
         """Factors on the latent cells that make the model take a Newton step in its scale.
 
         Expectations alone correct that scale only by the share of noise in each sweep.
         """
         terms = np.array([self.slope, self.bend, self.variance * totals]) * ~self.separated
         slope, bend, whole = terms.sum(1, keepdims=True) if pooled else terms
-        gain = 1 + slope / np.maximum(bend, 1e-9 * whole + TINY) - slope / (whole + TINY)
+        gain = 1 + slope / np.maximum(bend, 1e-9 * whole + TINY) - boldness * slope / (whole + TINY)
         return np.clip(gain, LEAST_GAIN, MOST_GAIN)
 
 
@@ -55,13 +62,21 @@ class Probit:
         self.upper[sets.ends[1:] - 1] = np.inf
         self._found = np.zeros((len(Latent._fields), len(sets.sizes)))
 
-    def latent(self, modelled: Array, expected: Array) -> Latent:
+    def latent(self, modelled: Array, expected: Array, boldness: float) -> Latent:
         """Write the expectations of the sets' latent cells. Both arrays are flat."""
         from polyad.kernels.probit import latent
 
         sets, found = self.sets, self._found
         latent(
-            modelled, sets.cells, sets.weights, sets.cuts, sets.ends, self.upper, found, expected
+            modelled,
+            sets.cells,
+            sets.weights,
+            sets.cuts,
+            sets.ends,
+            self.upper,
+            boldness,
+            found,
+            expected,
         )
         return Latent(*found.copy())
 

@@ -1,7 +1,7 @@
 """Any model's problem, with working data that change from one sweep to the next."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
@@ -54,14 +54,14 @@ class Adjustment(ABC):
         self.additive, weights = additive, additive.weights
         self.absorbed = absorbed(additive.terms, len(additive.shape))
         self._seen = None if weights is None or weights.all() else weights > 0
-        binary = self._seen is not None and np.array_equal(self._seen, weights)
+        binary = self._seen is not None and (self._seen == weights).all()
         self._weights = self._seen if binary else weights
 
     @abstractmethod
     def work(self, modelled: Array, carried: State) -> Work:
         """The working data. Nothing is carried into the first sweep."""
 
-    def stages(self) -> list["Adjustment"]:
+    def stages(self) -> Iterable["Adjustment"]:
         """The adjustments to settle in turn. Any before this one only serve to get near sooner."""
         return [self]
 

@@ -1,8 +1,10 @@
 """Optimal scaling as an adjustment: the transformations and offsets that suit a model best."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, field
+from functools import partial
+from operator import mul
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +18,8 @@ from polyad.adjust.sets import Sets
 from polyad.engine import State
 from polyad.linalg import Array
 
+NO_HASTE = 1e-4
+"""Once the gains are this near to one, a hasty sweep has the optimum of an exact one."""
 LOG_TWO_PI = float(np.log(2 * np.pi))
 
 
@@ -55,7 +59,8 @@ class Rescaling(Adjustment):
         """The offsets, and the sets' means if all have one."""
         super().__init__(self.joint if offsets.terms else offsets)
         self.absorbed = absorbed(self.joint.terms, values.ndim)
-        self.term, self.kinds, self._hasty = term, kinds, False
+        self.term, self.kinds = term, kinds
+        self._hasty, self._haste, self._boldness = False, 0.0, 1.0
         self.quantifiers: list[Quantifier] = []
         self.probit: Probit | None = None
         present = offsets.with_terms([term]).masses[0].ravel() > 0
@@ -68,7 +73,8 @@ class Rescaling(Adjustment):
                 self.quantifiers.append(quantifier(kind, sets, knots))
         self.start = np.zeros(values.shape)
         """Standardised cells that owe nothing to any model."""
-        for own in [*self.quantifiers, *filter(None, [self.probit])]:
+        every: list[Quantifier | Probit | None] = [*self.quantifiers, self.probit]
+        for own in filter(None, every):
             self.start.ravel()[own.sets.cells] = own.start
         self.total, self.latest = offsets.squares(self.start), [self.start]
         self._fixed = sum(float(q.sets.weights @ q.start**2) for q in self.quantifiers)
@@ -95,12 +101,14 @@ class Rescaling(Adjustment):
     def _nominal(self) -> list[Sets]:
         return [own.sets for own in self.quantifiers if own.kind == Kind.NOMINAL]
 
-    def stages(self) -> list[Adjustment]:
-        if self.probit is None:
-            return [self]
-        hasty = copy(self)
-        hasty._hasty = True
-        return [hasty, self]
+    def stages(self) -> Iterator[Adjustment]:
+        if self.probit is not None:
+            hasty = copy(self)
+            hasty._hasty = True
+            yield hasty
+            if hasty._haste < NO_HASTE:
+                return
+        yield self
 
     def work(self, modelled: Array, carried: State = ()) -> ScaledWork:
         additive, offsets, target = self.additive, [own[0] for own in carried], modelled
@@ -111,13 +119,14 @@ class Rescaling(Adjustment):
         variation, likelihood = self.total, None
         criterion: Callable[[float], float] = float
         if (probit := self.probit) is not None:
-            latent, totals = probit.latent(target.ravel(), scaled.ravel()), probit.sets.totals
+            latent = probit.latent(target.ravel(), scaled.ravel(), self._boldness)
+            totals = probit.sets.totals
             fixed = sum(_squares(part.sets, scaled, target) for part in parts)
             likelihood = latent.likelihood.sum() - fixed / 2
             likelihood += self._fixed * (np.log(scale) - LOG_TWO_PI / 2)
             criterion = self._criterion(likelihood, fixed + totals @ latent.error)
             if latent.separated.all() and not self._fixed:
-                criterion = np.zeros_like
+                criterion = partial(mul, 0.0)
             variation = self._fixed * scale**2 + totals @ (latent.variance + latent.error)
             parts.append(Part(Kind.PROBIT, probit.sets, None, probit.upper.copy(), latent.mean))
             if self._hasty:
@@ -154,8 +163,13 @@ class Rescaling(Adjustment):
     def _hasten(self, scaled: Array, sets: Sets, latent: Latent) -> None:
         gain, shift = np.ones(self.kinds.shape), np.zeros(self.kinds.shape)
         # Most models can scale a slab by itself, but none a fibre.
-        gain.ravel()[sets.numbers] = own = latent.gains(sets.totals, pooled=len(self.term) != 1)
+        gain.ravel()[sets.numbers] = own = latent.gains(
+            sets.totals, self._boldness, len(self.term) != 1
+        )
         shift.ravel()[sets.numbers] = (1 - own) * latent.mean
+        self._haste = float(abs(own - 1).max())
+        if not self._fixed:
+            self._boldness = latent.boldness(sets.totals)
         scaled *= gain
         scaled += shift
 

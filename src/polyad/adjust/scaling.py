@@ -133,7 +133,7 @@ class OptimalScaling(Described):
                 f"level says nothing of {name} {labels.name_levels(mode, left)}; name every slab, "
                 "or give default="
             )
-        return [given.get(text, self.default) for text in texts]
+        return [given.get(text) or str(self.default) for text in texts]
 
 
 def _level(given: Any) -> str:

@@ -60,8 +60,8 @@ class Transformations(Mapping[Any, xr.DataArray]):
             return xr.DataArray(np.empty(0), dims="category", name="scaled")
         sizes = table["sizes"]
         coords = {}
-        for mode, places in zip(table.term, np.indices(sizes.shape)):
-            places, levels = np.repeat(places.ravel(), sizes.ravel()), labels.levels(mode)
+        for mode, grid in zip(table.term, list(np.indices(sizes.shape))):
+            places, levels = np.repeat(grid.ravel(), sizes.ravel()), labels.levels(mode)
             coords[labels.modes[mode]] = places if levels is None else levels[places]
         own = {"original": table["original"]}
         if "likelihood" in table:

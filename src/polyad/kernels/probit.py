@@ -11,7 +11,7 @@ from polyad.linalg import Array
 FAR = 1e100
 """Stands for the open end of the first and the last category."""
 MOST_STEPS = 60
-SMALL_GAIN, SMALL_MOVE = 2e-3, 0.4
+SMALL_GAIN, SMALL_MOVE = 1e-2, 0.7
 
 
 @inner
@@ -126,14 +126,15 @@ def latent(
     cuts: Array,
     ends: Array,
     upper: Array,
+    boldness: float,
     found: Array,
     expected: Array,
 ) -> None:
     """Move the ``upper`` thresholds to their optimum, and write the ``expected`` latent cells.
 
     The layout is that of ``Sets``, and thresholds are measured from the mean of a set's model.
-    Each set's column of ``found`` gets that mean, the model's variance, the mean squared expected
-    error, the log-likelihood, and its slope and curvature in a gain that the thresholds follow.
+    The expected errors are multiplied by ``boldness``. Each set's column of ``found`` gets the
+    fields of ``Latent``, and must hold those of the last call.
     """
     longest = 0
     for s in range(len(ends) - 1):
@@ -142,7 +143,7 @@ def latent(
     for s in range(len(ends) - 1):
         edges, thresholds = cuts[ends[s] : ends[s + 1] + 1], upper[ends[s] : ends[s + 1]]
         places, own = cells[edges[0] : edges[-1]], weights[edges[0] : edges[-1]]
-        mass = mean = variance = squares = 0.0
+        mass = mean = variance = squares = information = 0.0
         for i in range(len(own)):
             centred[i] = modelled[places[i]]
             mass += own[i]
@@ -159,6 +160,8 @@ def latent(
             centred, own, mass, edges, thresholds, room, step
         )
         for i in range(len(own)):
-            expected[places[i]] = mean + centred[i] + room[0, i, 0]
+            expected[places[i]] = mean + centred[i] + boldness * room[0, i, 0]
+            information += own[i] * (room[0, i, 1] + room[0, i, 2])
             squares += own[i] * room[0, i, 0] ** 2
         found[0, s], found[1, s], found[2, s] = mean, variance / mass, squares / mass
+        found[6, s] = information / mass

@@ -60,10 +60,7 @@ class AdjustedFitting:
     ) -> tuple[F, dict[Term, Array]]:
         offsetting, searcher = _checked(Offsetting(values, additive)), self._searcher(plan)
         candidates = self._candidates(init, searcher, offsetting)
-        if _is_given(init):
-            solution = next(candidates)[0]
-        else:
-            solution = searcher.best(candidates, offsetting)
+        solution = next(candidates)[0] if _is_given(init) else searcher.best(candidates, offsetting)
         fit = self._labelled(plan, offsetting, solution, offsetting.total)
         return fit, dict(zip(additive.terms, solution.work.offsets))
 
