@@ -9,6 +9,7 @@ from polyad.constraints import Axis, Block
 from polyad.engine import Als, Auto, Point, Problem, Rule, iterate
 from polyad.models.multilinear import newton
 from polyad.models.multilinear.problem import Multilinear
+from polyad.models.multilinear.starts import with_dependencies
 from polyad.operands import Dense, Weighted, compress
 from polyad.simulate import planted
 
@@ -175,3 +176,16 @@ def test_a_planted_pair_that_nearly_cancels_is_not_degenerate(overlap, noise):
     data = outer([loadings[0] * [1, -1], *loadings[1:]])
     fit = polyad.Parafac(2).fit(data + np.random.default_rng(3).normal(0, noise, data.shape))
     assert (fit.stop_reason, fit.degenerate) == ("converged", [])
+
+
+def test_the_newton_step_of_long_modes_is_the_same_within_their_spans(monkeypatch):
+    rng, shape, rank = np.random.default_rng(0), (90, 14, 100), 13
+    patterns = [np.where(np.eye(12, rank) > 0, 1.0, np.nan), None, None]
+    blocks = [Block(Axis.plain(n), rank, (), own) for n, own in zip(shape, patterns)]
+    problem = Multilinear(Dense(rng.standard_normal(shape)), blocks)
+    drawn = [rng.standard_normal((2, rank, size)) for size in shape]
+    state = problem.sweep(with_dependencies(drawn, blocks)).state
+    short = problem.newton_step(state, np.array([1e-2, 1e-1]))[0]
+    monkeypatch.setattr("polyad.models.multilinear.newton.LONG_MODE", np.inf)
+    for found, expected in zip(short, problem.newton_step(state, np.array([1e-2, 1e-1]))[0]):
+        np.testing.assert_allclose(found, expected, atol=1e-6 * abs(expected).max())

@@ -46,9 +46,12 @@ class Space:
         """The sum of the products of all cells."""
         if self is HOST:
             return float(np.vdot(first, second))
-        first, second = self.reshape(first, (-1,)), self.reshape(second, (-1,))
-        ends = [*range(0, first.shape[0], LONGEST_DOT), first.shape[0]]
-        return sum(float(first[a:b] @ second[a:b]) for a, b in pairwise(ends))
+        left, right = self.reshape(first, (-1,)), self.reshape(second, (-1,))
+        spans = pairwise([*range(0, left.shape[0], LONGEST_DOT), left.shape[0]])
+        if first is second:  # CuPy takes a third of the time for this.
+            lengths = [float(self.xp.linalg.vector_norm(left[a:b])) for a, b in spans]
+            return sum(length * length for length in lengths)
+        return sum(float(left[a:b] @ right[a:b]) for a, b in spans)
 
 
 # The method is faster than the function, which counts in small fits.

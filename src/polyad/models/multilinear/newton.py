@@ -21,6 +21,7 @@ CG_STEPS = 25
 CG_STEPS_WITH_WEIGHTS = 8
 CG_STEPS_IN_SWAMPS = 100
 CG_REDUCTION = 1e-4
+LONG_MODE = 6
 STEP_OVERHEAD = 2e6
 """The interpreter's time for one sweep, in the multiplications that would take as long."""
 
@@ -46,6 +47,31 @@ def newton_cost(operand: Operand, blocks: Sequence[Block], starts: int) -> float
         1
         + ((2 + rounds * (2 if operand.weighted else 0.5)) * STEP_OVERHEAD + starts * work) / sweep
     )
+
+
+def newton_steps(
+    operand: Operand,
+    blocks: Sequence[Block],
+    factors: Sequence[Array],
+    dependencies: dict[int, Array],
+    slopes: Sequence[Array],
+    damping: Array,
+) -> tuple[list[Array], list[Array]]:
+    """The step in every mode's loadings, and each estimated H after it."""
+    factors, slopes, bases = list(factors), list(slopes), {}
+    rank = blocks[0].rank
+    if not operand.weighted and len(blocks) * rank**2 > MOST_DIRECT_UNKNOWNS:
+        for mode, block in enumerate(blocks):
+            # Where all levels are treated alike, the step lies in the span of the loadings and the
+            # slopes. So conjugate gradients can run on 2 R coordinates.
+            if not len(block.rows) and factors[mode].shape[2] > LONG_MODE * rank:
+                both = np.concatenate([factors[mode], slopes[mode]], axis=1)
+                bases[mode], coordinates = np.linalg.qr(both.mT)
+                factors[mode], slopes[mode] = np.split(coordinates.mT.copy(), 2, axis=1)
+    system = NewtonSystem(operand, blocks, factors, dependencies, damping)
+    steps = system.solve(slopes)
+    turned = [system.dependency_after(mode, steps[mode]) for mode in dependencies]
+    return [s @ bases[m].mT if m in bases else s for m, s in enumerate(steps)], turned
 
 
 @cache

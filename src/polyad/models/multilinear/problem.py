@@ -8,7 +8,7 @@ import numpy as np
 from polyad.constraints import Block, Orthogonal
 from polyad.engine import Point, Problem, State
 from polyad.linalg import Array, averaging, identity, norms, product, times_rows, without
-from polyad.models.multilinear.newton import NewtonSystem, inner, newton_cost
+from polyad.models.multilinear.newton import inner, newton_cost, newton_steps
 from polyad.operands import Operand
 
 ROUNDING = 4e-16
@@ -98,10 +98,10 @@ class Multilinear(Problem):
         factors, dependencies = split_state(state, self.blocks)
         self.operand.expect(factors, range(self.modes))
         slopes = [self._slope(factors, mode, dependencies.get(mode)) for mode in range(self.modes)]
-        system = NewtonSystem(self.operand, self.blocks, factors, dependencies, damping)
-        steps = system.solve(slopes)
+        steps, turned = newton_steps(
+            self.operand, self.blocks, factors, dependencies, slopes, damping
+        )
         moved = [factor + step for factor, step in zip(factors, steps)]
-        turned = [system.dependency_after(mode, steps[mode]) for mode in dependencies]
         if self._constrained:
             # The step cannot see what releasing a constraint would gain.
             return (*self._balanced(moved), *turned), np.full(len(damping), np.inf)
