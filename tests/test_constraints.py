@@ -337,3 +337,13 @@ def test_shapes_with_closure_and_any_consistent_known_values(seed, levels, rank)
 def test_known_values_that_no_shape_passes_through_are_refused(shape, known):
     with pytest.raises(polyad.InputError, match="contradict"):
         Block(Axis.plain(3), 2, [*shape, Fixed(known)])
+
+
+@pytest.mark.parametrize("column", range(3))
+def test_a_whole_known_profile_with_tiny_tails_leaves_room_for_the_others(column):
+    truth = np.exp(-0.5 * ((np.linspace(0, 1, 150)[:, None] - [0.3, 0.5, 0.7]) / 0.07) ** 2)
+    truth /= truth.sum(axis=1, keepdims=True)
+    constraints = [NonNeg(), Unimodal(), Closure(), Fixed(truth[:, column], components=column)]
+    found = Block(Axis.plain(150), 3, constraints).project(truth.T[None] + 1e-3)[0][0].T
+    assert all(obeys(constraint, found) for constraint in constraints)
+    np.testing.assert_allclose(found, truth, atol=2e-3)

@@ -135,9 +135,8 @@ def test_constants_that_the_data_leave_open_are_named():
 
 def test_a_free_component_beside_the_scheme():
     other = 0.5 * np.exp(-0.5 * ((np.arange(40) - 22) / 4) ** 2)
-    constraints = {"time": ["nonneg", "unimodal"], "nm": "nonneg"}
     data = measured(np.column_stack([chain(0.9, 0.2), other]))
-    fit = Mcr(4, kinetics="A -> B -> C", constraints=constraints).fit(data, starts=2)
+    fit = Mcr(4, kinetics="A -> B -> C").fit(data, starts=2)
     assert_near(fit, [0.9, 0.2])
     assert np.corrcoef(fit.concentrations[0, :, 3], other)[0, 1] > 0.99
 

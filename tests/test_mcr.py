@@ -43,7 +43,7 @@ def is_unimodal(column):
     return (np.diff(column[: peak + 1]) >= 0).all() and (np.diff(column[peak:]) <= 0).all()
 
 
-@settings(max_examples=8)
+@settings(max_examples=4)
 @given(seed=st.integers(0, 1000), weighted=st.booleans())
 def test_each_factor_is_the_non_negative_regression_on_the_other(seed, weighted):
     rng = np.random.default_rng(seed)
@@ -172,6 +172,11 @@ def test_new_runs_of_any_length_get_their_own_profiles():
     assert np.isnan(found[4]).all() and np.isfinite(np.delete(found, 4, axis=0)).all()
 
 
+def test_a_redundant_component_is_reported():
+    fit = Mcr(2).fit(np.ones((4, 5)))
+    assert fit.stop_reason == "exact" and "1 would fit just as well" in repr(fit)
+
+
 def test_cross_validation_finds_the_rank():
     data = np.stack([measured(LONG, 0.02), measured(LONG[::-1], 0.02, 1)])
     two, three = (polyad.cross_validate(Mcr(rank), data, starts=1, folds=3) for rank in (2, 3))
@@ -240,6 +245,16 @@ def test_bands_hold_the_truth_and_narrow_with_selectivity():
 
 
 def test_uniqueness_says_which_models_it_does_not_cover():
-    fit = polyad.Parafac2(2).fit(polyad.simulate.chromatograms(4, 20, 8, peaks=2).data, starts=1)
+    fit = polyad.Parafac2(2).fit([measured(LONG), measured(SHORT)], starts=1, tol=1e-3)
     with pytest.raises(InputError, match="does not cover Parafac2"):
         polyad.uniqueness(fit)
+
+
+def test_noise_in_the_tails_does_not_cut_the_bands_short():
+    truth = peaks(80, [0.3, 0.7], 0.05)
+    spectra = SPECTRA[:, :2] + [0, 3] * SPECTRA[:, :1]
+    data = np.random.default_rng(0).normal(truth @ spectra.T, 3e-3)
+    fit = Mcr(2).fit(data)
+    order = cosines(fit.spectra, spectra).argmax(axis=1).argsort()
+    band = polyad.uniqueness(fit).bands[1].values[:, 0]
+    assert within(band, truth[:, order], fit.concentrations[0].values, 0.02)

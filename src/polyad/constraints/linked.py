@@ -5,7 +5,8 @@ conditions together make one convex problem. That is solved for the turns that t
 for those of the current loadings, which is why the loss never rises.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from itertools import islice, product
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from polyad.errors import InputError
 from polyad.linalg import TINY, Array, per_level, times_rows
 
 KNOWN_WEIGHT = 1e7
-MOST_SECONDS = 20.0
+MOST_GUESSES, MOST_SECONDS = 32, 20.0
 
 
 class LinkedShapes:
@@ -149,14 +150,18 @@ class LinkedShapes:
         kept = np.flatnonzero(np.r_[True, (stated[1:] != stated[:-1]).any(axis=1)])
         if len(kept) == 1 or self.width == 1:
             return np.array([allowed[0] for allowed in self.allowed])
-        rising = self._rising_steps(kept)
-        if rising is None:
-            return None
-        wanted = np.r_[0, kept[2:], self.levels][rising]
-        turns = np.array([own[abs(own - turn).argmin()] for own, turn in zip(self.allowed, wanted)])
         unit = np.broadcast_to(np.eye(self.width), (self.levels, self.width, self.width))
         zero = np.zeros((self.width, self.levels))
-        return turns if self._given(turns, unit, zero, zero)[1] else None
+        candidates = self._candidate_turns(kept)
+        return next((own for own in candidates if self._given(own, unit, zero, zero)[1]), None)
+
+    def _candidate_turns(self, kept: Array) -> Iterator[Array]:
+        """The earliest and latest turns, which leave a known profile most room; then a search."""
+        ends = product(*(sorted({own.min(), own.max()}) for own in self.allowed))
+        yield from map(np.array, islice(ends, MOST_GUESSES))
+        if (rising := self._rising_steps(kept)) is not None:
+            wanted = np.r_[0, kept[2:], self.levels][rising]
+            yield np.array([own[abs(own - n).argmin()] for own, n in zip(self.allowed, wanted)])
 
     def _rising_steps(self, kept: Array) -> Array | None:
         """How many steps between the kept levels each column rises: a mixed-integer programme."""

@@ -75,7 +75,7 @@ def ambiguity(fit: McrFit) -> McrUniqueness:
     ]
     exact = freedom(modes, cosines_of(modes), 2 * MOST_COMPONENTS**2)
     assert exact is not None
-    bounded = modes[0].bounded() | modes[1].bounded()
+    bounded: Array = modes[0].bounded() | modes[1].bounded()
     limited: Array = np.zeros(fit.rank, dtype=bool)
     # Profiles that depend on each other let the other mode leave its span, and the walks with it.
     cosines = cosines_of(modes)
@@ -90,7 +90,7 @@ def ambiguity(fit: McrFit) -> McrUniqueness:
         envelopes[mode][..., unlimited] = np.nan
         moving[mode] = ~(_widths(envelopes[mode], fit.arrays[f"loadings_{mode}"][1]) <= NARROW)
     moving[runs.modes[0]] &= moving[runs.modes[1]]
-    loose = moving.any(axis=0)
+    loose = np.asarray(moving.any(axis=0))
     status = np.where(open_.any(axis=0), NOT_UNIQUE, np.where(loose, BOUNDED, UNIQUE))
     mixing = [group for group in exact.groups if loose[group].any()]
     verdict = Verdict(exact, Freedom(moving, mixing, exact.directions), status.tolist())

@@ -4,7 +4,7 @@ Equivalent solutions form a curved surface. A walk along it pushes one column as
 inequalities allow, and the band is the envelope of every solution that the walks visit.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,14 +12,25 @@ import numpy as np
 from polyad.constraints.base import Rows
 from polyad.linalg import TINY, Array, norms, product, unit_rows
 from polyad.models.identify.jacobian import Jacobian
-from polyad.models.identify.modes import FittedMode, column_space, cosines_of, error_covariance
+from polyad.models.identify.modes import (
+    FittedMode,
+    column_space,
+    cosines_of,
+    error_covariance,
+    sizes_of,
+)
 
 ERRORS_ALLOWED = 3.0
 """Noise sets some loadings on their bound, so a bound counts as met within this many errors."""
+MOST_ERROR = 0.01
+"""Errors grow only to this share of a column's length, or collinear ones could break any bound."""
 BREACH = 1e-4
 """By how much, as a share of a column's length, a bound may be missed for rounding."""
 MOST_STEPS = 40
+LEVEL_AIMS = 3
 LONGEST_STEP, SHORTEST_STEP = 0.15, 1e-4
+
+Slack = Callable[[Sequence[FittedMode]], Array]
 
 
 def feasible_bands(
@@ -42,35 +53,68 @@ def equivalent_solutions(
     modes: Sequence[FittedMode], groups: Sequence[Array], noise: float
 ) -> Iterator[Sequence[FittedMode]]:
     """Every feasible solution that the walks visit."""
-    cosines, lengths = cosines_of(modes), [norms(mode.loadings) for mode in modes]
-    errors = [np.sqrt(noise * error_covariance(cosines, m).diagonal()) for m in range(len(modes))]
-    slack = [ERRORS_ALLOWED * error / (product(lengths) + TINY) + 1e-7 for error in errors]
+    fitted = _errors(modes, noise)
+
+    def slack(moved: Sequence[FittedMode]) -> Array:
+        # Mixing columns mixes their noise too.
+        return (
+            ERRORS_ALLOWED * np.maximum(np.minimum(_errors(moved, noise), MOST_ERROR), fitted)
+            + 1e-7
+        )
+
     for group in groups:
         origin = Jacobian(modes, group)
+        visited = [origin]
         for mode, place, aim in _aims(origin):
-            yield from _walk(origin, slack, mode, place, aim)
+            nearest = max(visited, key=lambda own: float(own.units[mode][place] @ aim))
+            for reached in _walk(origin, nearest, slack, mode, place, aim):
+                yield reached.modes
+                nearest = reached
+            visited.append(nearest)
+
+
+def _errors(modes: Sequence[FittedMode], noise: float) -> Array:
+    """The (mode, component) standard error of a loading, as a share of its column's length."""
+    cosines = cosines_of(modes)
+    variances = [noise * error_covariance(cosines, m).diagonal() for m in range(len(modes))]
+    return np.sqrt(np.abs(variances)) / (sizes_of(modes) + TINY)
 
 
 def _aims(jacobian: Jacobian) -> Iterator[tuple[int, int, Array]]:
-    """Both ends of every direction in which a column can turn."""
+    """Both ends of every direction in which a column can turn, then single levels' extremes."""
     turns = jacobian.turns()
     for mode in range(len(jacobian.modes)):
         for place, own in enumerate(jacobian.by_mode(turns, mode).swapaxes(0, 1)):
             if (own**2).sum() > 1e-10:
-                for aim in column_space(own.T, 1e-4).T:
+                basis = column_space(own.T, 1e-4).T
+                for aim in [*basis, *_level_aims(jacobian.spans[mode], basis)]:
                     yield from ((mode, place, sign * aim) for sign in (1, -1))
 
 
+def _level_aims(span: Array, basis: Array) -> Iterator[Array]:
+    """The directions that raise some levels, chosen to lie between those taken so far."""
+    seen = span @ basis.T
+    strong = np.flatnonzero(norms(seen) > 0.1 * norms(seen).max())
+    directions = unit_rows(seen[strong])
+    nearness = abs(directions).max(axis=1)
+    for _ in range(LEVEL_AIMS * (len(basis) - 1)):
+        level = nearness.argmin()
+        if nearness[level] > 0.98:
+            return
+        yield unit_rows(span[strong[level]])
+        nearness = np.maximum(nearness, abs(directions @ directions[level]))
+
+
 def _walk(
-    origin: Jacobian, slack: Sequence[Array], mode: int, place: int, aim: Array
-) -> Iterator[Sequence[FittedMode]]:
+    origin: Jacobian, here: Jacobian, slack: Slack, mode: int, place: int, aim: Array
+) -> Iterator[Jacobian]:
     """Feasible solutions in which one column comes ever closer to ``aim``."""
-    here, stride = origin, LONGEST_STEP
+    stride = LONGEST_STEP
     for _ in range(MOST_STEPS):
         null, unit = here.null, here.units[mode][place]
         # Coordinates in which a step's length is the relative change of the loadings.
         relative = [
-            here.by_mode(null, m) / product(here.lengths)[:, None] for m in range(len(slack))
+            here.by_mode(null, m) / product(here.lengths)[:, None] for m in range(len(here.modes))
         ]
         flat = np.hstack([own.reshape(len(null), -1) for own in relative])
         whiten = np.linalg.inv(np.linalg.cholesky(flat @ flat.T))
@@ -97,7 +141,7 @@ def _walk(
             continue
         here, stride = there, min(1.5 * stride, LONGEST_STEP)
         if breach < 10 * BREACH:
-            yield here.modes
+            yield here
 
 
 def _moved(jacobian: Jacobian, move: Array) -> Jacobian:
@@ -119,9 +163,10 @@ def _retracted(origin: Jacobian, point: Jacobian) -> Jacobian | None:
     return None
 
 
-def _margins(jacobian: Jacobian, slack: Sequence[Array], moves: Array) -> tuple[Array, Array]:
+def _margins(jacobian: Jacobian, slack: Slack, moves: Array) -> tuple[Array, Array]:
     """How far each inequality is from being broken, and the (move, inequality) effects on that."""
     margins, effects = [np.zeros(0)], [np.zeros((len(moves), 0))]
+    allowed = slack(jacobian.modes)
     for mode, own in enumerate(jacobian.modes):
         stack = np.concatenate([own.loadings[None], jacobian.changes(moves, mode)])
         stack /= norms(own.loadings)[:, None] + TINY
@@ -129,6 +174,6 @@ def _margins(jacobian: Jacobian, slack: Sequence[Array], moves: Array) -> tuple[
             found = constraint.margins(stack, own.loadings, own.axis)
             if found is not None:
                 bound = np.intersect1d(constraint.columns(len(own.loadings)), jacobian.chosen)
-                margins.append((found[0, bound] + slack[mode][bound, None]).ravel())
+                margins.append((found[0, bound] + allowed[mode][bound, None]).ravel())
                 effects.append(found[1:, bound].reshape(len(moves), len(margins[-1])))
     return np.concatenate(margins), np.hstack(effects)

@@ -10,7 +10,7 @@ from polyad.cells import Cells
 from polyad.engine import StopReason
 from polyad.errors import InputError
 from polyad.labels import listed
-from polyad.linalg import Array, norms
+from polyad.linalg import Array, norms, unit_rows
 from polyad.models.fit import Projection
 from polyad.models.mcr.given import as_runs
 from polyad.models.mcr.project import project
@@ -160,6 +160,8 @@ class McrFit(RaggedFit):
             notes.append(f"Nothing is left for component {listed(dead)} to fit. Try fewer.")
         if self.model.kinetics is not None:
             notes += rate_notes(self)
+        elif not dead and (needed := min(map(_directions, (profiles, spectra)))) < self.rank:
+            notes.append(f"The components are redundant: {needed} would fit just as well.")
         if self.rank > max(1, len(self.model.kinetics.absorbing) if self.model.kinetics else 0):
             notes.append(
                 "Curve resolution is in general not unique (rotational ambiguity): components can "
@@ -167,3 +169,7 @@ class McrFit(RaggedFit):
                 "polyad.uniqueness(fit).bands gives the range."
             )
         return notes
+
+
+def _directions(loadings: Array) -> int:
+    return int(np.linalg.matrix_rank(unit_rows(loadings.reshape(-1, loadings.shape[-1]).T), 1e-7))

@@ -10,6 +10,7 @@ from polyad.models.mcr.kinetics import Kinetics
 from polyad.models.mcr.runs import Runs
 
 ACCURACY = 1e-11
+EXPLODED = 1e30
 SLOWEST, FASTEST = 1e-6, 1e4
 """The limits of a rate, against the length of the longest run and against its first time."""
 
@@ -77,9 +78,9 @@ class RateLaw:
                     given = np.exp(logs), self._reactants, self._changes
                     result[:, rows] = odeint(rates, start, times, given, **settings)[places[1:]].T
                 except ODEintWarning:
-                    # Constants at which the scheme explodes explain nothing.
-                    result[:] = 0.0
-                    break
+                    result[:, rows] = np.inf
+        if not abs(result).max() < EXPLODED:
+            result[:] = 0.0  # Such constants explain nothing.
         result[:species] = np.maximum(result[:species], 0.0)
         return self.amount * result.reshape(1 + steps, species, -1)
 

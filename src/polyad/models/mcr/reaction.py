@@ -5,12 +5,12 @@ from functools import lru_cache
 
 import numpy as np
 
-from polyad.constraints import Block
+from polyad.constraints import Axis, Block, Constraint, Fixed
 from polyad.engine import Point, Problem, State
 from polyad.linalg import TINY, Array, identity, per_level, solve_rows, times_rows
 from polyad.models.mcr.rate_law import ACCURACY, RateLaw
 from polyad.models.mcr.unfolded import Unfolded
-from polyad.models.multilinear.problem import evaluate
+from polyad.models.multilinear.problem import Multilinear, evaluate
 
 TRIALS = 8
 """How many sets of constants one sweep may try."""
@@ -19,15 +19,37 @@ RIDGE = 1e-11
 STIFFNESS = 1e9
 
 
+class SchemeHeld(Block):
+    """All concentrations, for a Gauss-Newton step in which those of the scheme stand still."""
+
+    def __init__(self, axis: Axis, rank: int, constraints: Sequence[Constraint], held: int) -> None:
+        # The values only mark the columns, since the real ones change with the constants.
+        marks = Fixed(np.ones((len(axis.used), held)), components=range(held))
+        super().__init__(axis, rank, [marks, *constraints])
+        self._in_scheme = (np.arange(rank) < held)[:, None]
+
+    def held_rows(self, factor: Array) -> Array:
+        return super().held_rows(np.where(self._in_scheme, 1.0, factor))
+
+
 class Reaction(Problem):
     """The state is the concentrations, the spectra and the logs of the constants.
 
-    ``free`` updates the components after those of the scheme, if there are any.
+    ``free`` updates the components after those of the scheme, if there are any. With ``joint``,
+    those and the spectra can take Gauss-Newton steps together.
     """
 
-    def __init__(self, operand: Unfolded, law: RateLaw, spectra: Block, free: Block | None) -> None:
+    def __init__(
+        self,
+        operand: Unfolded,
+        law: RateLaw,
+        spectra: Block,
+        free: Block | None,
+        joint: SchemeHeld | None = None,
+    ) -> None:
         self.operand, self.law, self.spectra, self.free = operand, law, spectra, free
         self.total, self.held = operand.total, len(law.absorbing)
+        self._joint = None if joint is None else Multilinear(operand, [joint, spectra])
 
     def sweep(self, state: State) -> Point:
         if self.free is not None:
@@ -107,6 +129,14 @@ class Reaction(Problem):
             max_nfev=TRIALS,
         )
         return reduced(*found.x)[0]
+
+    def newton_cost(self, starts: int) -> float:
+        return np.inf if self._joint is None else self._joint.newton_cost(starts)
+
+    def newton_step(self, state: State, damping: Array) -> tuple[State, Array]:
+        assert self._joint is not None
+        moved, gain = self._joint.newton_step(state[:2], damping)
+        return (*moved, state[2]), gain
 
     def influence(self, state: State) -> State:
         profiles, spectra, logs = state

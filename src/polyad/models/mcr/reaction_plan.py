@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from polyad.constraints import Block, Closure, Constraint, Fixed, NonNeg
-from polyad.engine import Als, Monitor, Point, Search, State, StopReason, search
+from polyad.engine import Als, Auto, Monitor, Point, Search, State, StopReason, search
 from polyad.errors import InputError
 from polyad.labels import Stored, listed
 from polyad.linalg import TINY, Array, norms, solve_rows, unit_rows
@@ -16,7 +16,7 @@ from polyad.models.fit import Record
 from polyad.models.mcr.fit import McrFit
 from polyad.models.mcr.plan import SAME_LOSS, McrPlan, completed, standardised, with_winner
 from polyad.models.mcr.rate_law import RateLaw
-from polyad.models.mcr.reaction import Reaction
+from polyad.models.mcr.reaction import Reaction, SchemeHeld
 from polyad.models.mcr.runs import RunsBlock
 from polyad.models.mcr.starts import purest_starts
 from polyad.models.mcr.unfolded import Unfolded
@@ -34,6 +34,7 @@ class ReactionPlan(McrPlan):
 
     law: RateLaw
     free: RunsBlock | None
+    joint: SchemeHeld | None
     given: Array | None
     """The logs of an earlier fit's constants."""
 
@@ -46,21 +47,27 @@ class ReactionPlan(McrPlan):
         if any(isinstance(own, Closure) for own in constraints):
             raise InputError("Closure cannot be used with kinetics, whose scheme sets the balance")
         free = runs.block(model.rank - held, constraints) if model.rank > held else None
-        given = None
+        joint = given = None
+        if free is not None and free.linear:
+            whole = runs.block(model.rank, model.on_concentrations(runs.labels))
+            joint = SchemeHeld(whole.axis, model.rank, whole.constraints, held)
         if isinstance(init, McrFit) and init.model.kinetics is not None:
             if init.model.kinetics.reactions != model.kinetics.reactions:
                 raise InputError("init is a fit of another scheme; start without it")
             given = np.log(init.rate_constants.values / law.units)
         own = {field.name: getattr(plan, field.name) for field in fields(plan)}
         own["blocks"] = runs.block(model.rank, []), plan.blocks[1]
-        return ReactionPlan(**own, law=law, free=free, given=given)
+        return ReactionPlan(**own, law=law, free=free, joint=joint, given=given)
 
     def problem(self, operand: Data) -> Reaction:
-        return Reaction(Unfolded(operand, self.layout), self.law, self.blocks[1], self.free)
+        return Reaction(
+            Unfolded(operand, self.layout), self.law, self.blocks[1], self.free, self.joint
+        )
 
     def search(self, operand: Data, monitor: Monitor | None) -> Search:
         problem, rule = self.problem(operand), self.options.rule
-        algorithm = Als(accelerate=self.free is not None or not self.blocks[1].linear)
+        # Without free components or shapes, a sweep alone converges as Gauss-Newton does.
+        algorithm = Als(accelerate=False) if self.free is None and self.blocks[1].linear else Auto()
         found = search(problem, algorithm, self._first_states(problem), rule, monitor=monitor)
         for _ in range(len(self.law.orders) ** 2):
             better = next(self._preferred(problem, found), None)
