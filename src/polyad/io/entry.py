@@ -55,13 +55,13 @@ def require_cells(shape: Sequence[int], what: str) -> None:
     require_memory(8.0 * cells, what, "save a part of it in a file of its own")
 
 
-def optional(module: str, task: str) -> Any:
-    """A module of the ``dask`` extra."""
+def optional(module: str, task: str, package: str = "'polyad[dask]'") -> Any:
+    """A module that need not be installed."""
     try:
         return import_module(module)
     except ImportError:
-        package = module.partition(".")[0]
-        raise InputError(f"{task} needs {package}: pip install 'polyad[dask]'") from None
+        needed = module.partition(".")[0]
+        raise InputError(f"{task} needs {needed}: pip install {package}") from None
 
 
 def block_shape(shape: Sequence[int], itemsize: int, stored: Sequence[int] = ()) -> tuple[int, ...]:

@@ -46,7 +46,7 @@ def workbook_entries(file: Path, layout: Layout) -> dict[str, Entry]:
         parts: dict[str, xr.DataArray] = {name: entry.load() for name, entry in entries.items()}
         together = Entry.of(stacked(parts, list(parts), layout))
     except InputError as error:
-        return entries | {whole: Entry.refused(f"all sheets as samples: {error}")}
+        return {whole: Entry.refused(f"all sheets as samples: {error}")} | entries
     return {whole: together} | {name: replace(own, aside=True) for name, own in entries.items()}
 
 

@@ -14,6 +14,7 @@ from polyad.io.tabular.levels import is_date, is_monotonic, names_a_mode
 from polyad.linalg import Array
 
 _LONGEST_PREAMBLE = 500
+_TOTALS = re.compile("(?:(?:grand )?totals?|sum|mean|average):?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Header:
 
 
 def without_remarks(table: Table) -> Table:
-    """The table without comment lines, and without the notes at its end."""
+    """The table without comment lines, and without the notes and totals at its end."""
     lines, stop = table.lines, len(table)
 
     def remark(row: int) -> bool:
@@ -41,7 +42,11 @@ def without_remarks(table: Table) -> Table:
         alone = table.separator not in lines[row] and table.separator in lines[row // 2]
         return not others and not is_number(first) and (alone or first.count(" ") > 1)
 
-    while stop > 1 and note(stop - 1):
+    def total(row: int) -> bool:
+        first = table.first_cell(row)
+        return bool(_TOTALS.fullmatch(first)) and first != table.first_cell(row - 1)
+
+    while stop > 2 and (note(stop - 1) or total(stop - 1)):
         stop -= 1
     remarks = {row for row, line in enumerate(lines) if "#" in line and remark(row)}
     if not remarks and stop == len(table):
@@ -106,7 +111,8 @@ def _holds_units(cells: list[str]) -> bool:
     words = [cell for cell in cells[1:] if cell.lower() not in MISSING]
     bracketed = all(word[0] in "([" for word in words)
     marked = bracketed or cells[0].lower() in (*MISSING, "unit", "units")
-    return bool(words) and marked and not any(is_number(c) or is_date(c) for c in cells)
+    worded = words or (not cells[0] and "-" in cells)
+    return bool(worded) and marked and not any(is_number(c) or is_date(c) for c in cells)
 
 
 def _first_full_row(table: Table, width: int) -> int:
@@ -140,8 +146,8 @@ def _is_header(table: Table, row: int, below: list[list[str]]) -> bool:
     if not cells[0] and columns[0] and len(columns[0]) == len(below):
         return True
     for cell, column in zip(cells, columns):
-        word = not is_number(cell) and cell.lower() not in MISSING
-        if word and 2 * sum(map(is_number, column)) > len(column):
+        word = not (is_number(cell) or is_date(cell)) and cell.lower() not in MISSING
+        if word and 2 * sum(is_number(c) or is_date(c) for c in column) > len(column):
             return True
     firsts = [table.first_cell(r) for r in range(row + 1, min(len(table), row + 200))]
     numeric = is_number(cells[0]) or (cells[0].lower() == "nan" and all(map(is_number, firsts)))

@@ -1,5 +1,6 @@
 """Which columns label the modes, which hold values, and which only describe a mode's levels."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from math import prod
@@ -63,10 +64,18 @@ def find_roles(columns: Columns) -> Roles:
     notes = {}
     for column in (column for column in rest if column not in values):
         described = _described(columns, column, modes)
+        # Among numbered columns, one that is misnumbered must not pass for a description.
+        if not layout.value and column not in columns.text and column > max(modes, default=-1):
+            worded = len(re.sub(r"\W", "", names[column])) > 3 and names[column][0].isalpha()
+            among = min(values) < column < max(values) or re.search(r"\d\d", names[column])
+            if is_number(names[values[0]]) and (among or not worded):
+                raise _doubt(columns, f"column {column + 1}, {names[column]!r}, is not numbered")
         if described and names[column]:
             notes[column] = described[0]
         elif column not in columns.text and not layout.value and not layout.modes:
             raise _doubt(columns, f"column {names[column]!r} is neither labels nor values")
+    # Models take the first mode for the samples.
+    modes.sort(key=lambda mode: layout.modes is None and not names_samples(names[mode]))
     return Roles(modes, values, notes)
 
 

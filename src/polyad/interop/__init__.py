@@ -1,0 +1,1 @@
+"""Fits and models in the terms of other libraries, which are imported only when needed."""

@@ -1,0 +1,105 @@
+"""Exports, and the commands on other people's files."""
+
+from pathlib import Path
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+import scipy.io
+import xarray as xr
+from helpers import outer
+from test_command_line import run  # noqa: F401
+
+import polyad
+from polyad.io.tables import frame
+
+ODD = ["=1+1", "<b>", "$x^{$", "../a", "#N/A", "a\x07b", "_x0041_", "001", "two\nlines"]
+MODES = ("../=" + "long" * 20, "../=" + "LONG" * 20, "tid [µs]")
+
+
+@pytest.fixture(scope="module")
+def fit():
+    values = polyad.simulate.planted((9, 4, 5), 2, noise=0.01).data.values
+    return polyad.Parafac(2).fit(xr.DataArray(values, {MODES[0]: ODD}, MODES), starts=2)
+
+
+def test_csv_files_stay_in_their_folder(fit, tmp_path):
+    paths = polyad.export(fit, tmp_path / "out")
+    assert sorted(paths) == sorted(path for path in tmp_path.rglob("*") if path.is_file())
+    assert {path.parent.name for path in paths} == {"out"}
+    table = pd.read_csv(paths[0], index_col=0, keep_default_na=False)
+    assert table.index.tolist() == ["'=1+1", *ODD[1:]]
+    np.testing.assert_allclose(table, fit.scores, rtol=1e-12)
+
+
+def test_a_workbook_holds_no_formula(fit, tmp_path):
+    (path,) = polyad.export(fit, tmp_path / "fit.XLSX")
+    book = openpyxl.load_workbook(path)
+    assert len({name.lower()[:31] for name in book.sheetnames}) == 5
+    assert {cell.data_type for sheet in book for row in sheet for cell in row} <= set("snb")
+    _, *rows = book.worksheets[0].values
+    assert [openpyxl.utils.escape.unescape(row[0]) for row in rows] == ODD
+    np.testing.assert_allclose([row[1:] for row in rows], fit.scores, rtol=1e-14)
+
+
+def test_matlab_gets_the_factors_and_their_labels(fit, tmp_path):
+    (path,) = polyad.export(fit, tmp_path / "fit.mat")
+    found = scipy.io.loadmat(path, simplify_cells=True)
+    np.testing.assert_allclose(outer(list(found["Factors"])), fit.reconstruct())
+    assert (list(found["labels"][0]), tuple(found["modes"])) == (ODD, MODES)
+    names = list(found["dimensions"])
+    assert all(name.isidentifier() and name.isascii() and len(name) < 64 for name in names)
+    np.testing.assert_array_equal(found[names[2]], fit.loadings[2])
+
+
+def test_another_suffix_is_refused(fit, tmp_path):
+    with pytest.raises(polyad.InputError, match="a folder for the CSV"):
+        polyad.export(fit, tmp_path / "fit.csv")
+
+
+@pytest.mark.parametrize("shape", [(), (3,), (3, 2), (2, 3, 4), (2, 3, 2, 2), (2, 2001)])
+def test_a_table_holds_every_cell_under_its_labels(shape):
+    array = xr.DataArray(np.arange(np.prod(shape)).reshape(shape), dims=list("abcd"[: len(shape)]))
+    table = frame(array)
+    assert table.to_numpy().ravel().tolist() == list(range(array.size))
+    if len(shape) > 2:
+        np.testing.assert_array_equal(
+            table.loc[(1, 2, 1)[: len(shape) - 1]], array[(1, 2, 1)[: len(shape) - 1]]
+        )
+
+
+@pytest.fixture
+def folder(tmp_path):
+    study = polyad.simulate.fluorescence(6, 2)
+    names = ["001", "002", "003", "010", "011", "NA"]
+    (tmp_path / "eems").mkdir()
+    for name, own in zip(names, study.data[:, ::6, ::4]):
+        own.to_pandas().to_csv(tmp_path / "eems" / f"{name}.csv", sep=";", decimal=",")
+    return pd.DataFrame(study.concentrations.values, pd.Index(names, name="Sample ID"), ["A", "B"])
+
+
+def test_from_a_folder_and_a_table_to_predictions(run, folder):  # noqa: F811
+    run("fit", "eems", "-r", 2, "--read", "names=sample,em,ex", "--starts", 2)
+    assert pd.read_excel("out/fit.xlsx", "loadings_ex").shape == (8, 3)
+    folder.iloc[:0:-1].to_csv("known.csv")
+    run("calibrate", "out/fit.nc", "known.csv")
+    run("predict", "out/calibration.nc", "eems", "--read", "names=sample,EM,ex", "-o", "y.xlsx")
+    found = polyad.read("y.xlsx")
+    np.testing.assert_allclose(found, folder, atol=0.02)
+    assert found["sample"].values.tolist() == folder.index.tolist()
+    folder.rename({"010": "10"}).to_csv("known.csv")
+    assert "has '010'" in run("calibrate", "out/fit.nc", "known.csv", fails=True)
+    assert "read as a sample" in run("fit", "eems", "-r", 2, "-o", "eems", fails=True)
+
+
+def test_options_come_from_the_command_line_or_the_model_file(run):  # noqa: F811
+    rows = [f"{s};{t};{w};{s * t * w},000\n" for s in (1, 2) for t in (1, 2, 3) for w in (1, 2)]
+    Path("x.csv").write_text("sample;time;nm;y\n" + "".join(rows))
+    assert "--read decimal=" in run("info", "x.csv", fails=True)
+    assert "values: 1000 to 12000" in run("info", "x.csv", "--read", "decimal=.")
+    Path("m.toml").write_text("type = 'parafac'\nrank = 1\n[data]\ndecimal = ','")
+    run("fit", "x.csv", "-m", "m.toml")
+    assert polyad.load("out/fit.nc").reconstruct().max() == pytest.approx(12)
+    assert "is an input" in run("predict", "out/fit.nc", "x.csv", "-o", "x.csv", fails=True)
+    assert "no option 'decimals'" in run("info", "x.csv", "--read", "decimals=.", fails=True)
