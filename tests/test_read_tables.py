@@ -147,13 +147,14 @@ def test_further_columns_describe_the_samples(read):
         (["1", "2", "NA"], ["1", "2", "NA"]),
         (["1.1", "1.10", "1e1"], ["1.1", "1.10", "1e1"]),
         (["3", "1", "2"], [3, 1, 2]),
+        (["a", "b", "Total"], ["a", "b", "Total"]),
     ],
 )
 def test_names_of_samples_stay_as_they_are(read, labels, expected):
-    found = read("sample,Na,K\n" + "".join(f"{label},1,NA\n" for label in labels))
+    found = read("sample,Na,K\n" + "".join(f"{label},NA,1\n" for label in labels))
     assert found["sample"].values.tolist() == expected
     assert found["variable"].values.tolist() == ["Na", "K"]
-    np.testing.assert_array_equal(found, [[1, np.nan]] * 3)
+    np.testing.assert_array_equal(found, [[np.nan, 1]] * 3)
 
 
 @pytest.mark.parametrize(

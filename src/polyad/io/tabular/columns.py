@@ -2,7 +2,7 @@
 
 import io
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from itertools import repeat
 from typing import Any
@@ -30,6 +30,7 @@ class Columns:
         self.table, self.header, self.layout = table, header, layout
         self.names, self.rows = header.names, len(table) - header.body
         self._levels: dict[int, tuple[Array, Array]] = {}
+        self._codes: dict[int, Array] = {}
         lines, some = table.lines[header.body :], some_rows(table, header.body)
         if table.separator == SPACES:
             self._widths = np.array([len(line.split()) for line in lines])
@@ -42,11 +43,15 @@ class Columns:
             )
         require_cells((self.rows, self._width), "the table")
         self._content = "\n".join(lines).encode(errors="replace")
+        self._even = self._widths.min() == self._width and b'"' not in self._content
+        if not self._even:
+            # A first row of full width keeps pandas from taking a short one for the norm.
+            self._content = f"{table.separator.join('0' * self._width)}\n".encode() + self._content
         commas = any("," in cell for cells in some for cell in cells)
         self._decimal = table.given_decimal or (commas and table.decimal) or "."
         self.text = {column for column in range(len(self.names)) if self._is_text(column, some)}
         """The columns that hold words, or names of samples."""
-        self._frame = self._parsed(None, self.text)
+        self._frame = self._parsed(self.text)
         self._require_even_rows()
 
     def error(self, row: int, cause: str, column: int | None = None) -> InputError:
@@ -59,8 +64,7 @@ class Columns:
 
     def is_empty(self, column: int) -> bool:
         """Whether a column has nothing in it."""
-        own = self._frame[column]
-        return bool((own == "").all() if column in self.text else own.isna().all())
+        return bool(self._frame[column].isna().all())
 
     def has_words(self, column: int) -> bool:
         """Whether a column holds more than plain numbers."""
@@ -72,14 +76,13 @@ class Columns:
 
     def numbers(self, columns: Sequence[int]) -> Array:
         """The (row, column) values, with NaN where they are missing."""
-        block = self._frame.iloc[:, list(columns)]
-        odd = [place for place, kind in enumerate(block.dtypes) if kind.kind not in "iuf"]
+        block = self._frame.take(list(columns), axis=1)
+        odd = [column for column, kind in zip(columns, block.dtypes) if kind.kind not in "iuf"]
         if odd:
-            words = self._parsed([columns[place] for place in odd], {columns[p] for p in odd})
-            block = block.assign()
-            for column in words:
-                block[column] = self._converted(words[column], int(str(column)))
-        values = block.to_numpy(float, copy=True)
+            words = self._parsed(odd, only=True)
+            for column in odd:
+                block[column] = self._converted(words[column], column)
+        values = block.to_numpy(float)
         for row, place in np.argwhere(np.isinf(values))[:1] if np.isinf(values).any() else ():
             raise self.error(row, "the number is infinite or too large", columns[place])
         return values
@@ -89,7 +92,9 @@ class Columns:
         own = self._frame[column]
         if self.has_words(column):
             return self._distinct(column)[0]
-        return pd.factorize(_filled_down(own), use_na_sentinel=False)[0]
+        if column not in self._codes:
+            self._codes[column] = pd.factorize(_filled_down(own), use_na_sentinel=False)[0]
+        return self._codes[column]
 
     def levels(self, column: int) -> tuple[Array, Array]:
         """Each row's level, and the labels in order of appearance. A blank label is an error."""
@@ -121,31 +126,30 @@ class Columns:
         )
 
     def _is_text(self, column: int, some: list[list[str]]) -> bool:
+        if is_number(self.names[column]):
+            return False
         cells = [own[column] for own in some if column < len(own)]
         cells = [cell for cell in cells if cell.lower() not in MISSING]
         return names_samples(self.names[column]) or 2 * sum(map(is_number, cells)) < len(cells)
 
-    def _parsed(self, columns: list[int] | None, text: set[int]) -> pd.DataFrame:
+    def _parsed(self, text: Collection[int], only: bool = False) -> pd.DataFrame:
+        """All columns, some of them as text; or only those, with "NA" and its like as written."""
         separator = self.table.separator
-        missing: Any = _MISSING
-        if text:
-            missing = {c: _MISSING for c in columns or range(self._width) if c not in text}
         frame = pd.DataFrame()
         with (
             warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning),
             suppress(pd.errors.ParserError),
         ):
-            # A first row of full width keeps pandas from taking a short one for the norm.
             frame = pd.read_csv(
-                io.BytesIO((separator.join("0" * self._width) + "\n").encode() + self._content),
+                io.BytesIO(self._content),
                 sep=r"\s+" if separator == SPACES else separator,
                 decimal=self._decimal,
-                header=0,
-                names=range(self._width),
-                usecols=columns,
+                header=None if self._even else 0,
+                names=None if self._even else range(self._width),
+                usecols=list(text) if only else None,
                 dtype=dict.fromkeys(text, object) or None,
                 keep_default_na=False,
-                na_values=missing,
+                na_values=None if only else _MISSING,
                 skipinitialspace=True,
                 skip_blank_lines=False,
             )
@@ -157,6 +161,8 @@ class Columns:
 
     def _require_even_rows(self) -> None:
         width = len(self.names)
+        if self._even and self._width == width:
+            return
         beyond = self._frame.iloc[:, width:].notna().to_numpy().any(axis=1)
         for row in np.flatnonzero(beyond | (self._widths < width)).tolist():
             found = len(self.table.cells(self.header.body + row))
@@ -168,7 +174,7 @@ class Columns:
         if column not in self._levels:
             own = self._frame[column]
             if not self.has_words(column) and not own.hasnans:
-                codes = pd.factorize(own)[0]
+                codes = self.codes(column)
                 rows = first_rows(codes) + self.header.body
                 cell = (
                     self.table.first_cell if not column else lambda r: self.table.cells(r)[column]
@@ -177,9 +183,10 @@ class Columns:
                 if not any(text.startswith("0") and text[1:2].isdigit() for text in texts):
                     self._levels[column] = codes, texts
                     return codes, texts
-            if column not in self.text:
-                own = self._parsed([column], {column})[column]
-            codes, written = pd.factorize(own, use_na_sentinel=False)
+            codes, written = pd.factorize(own.to_numpy())
+            if column not in self.text or codes.min() < 0:
+                own = self._parsed([column], only=True)[column]
+                codes, written = pd.factorize(own, use_na_sentinel=False)
             tidy = [" ".join(text.split()) if isinstance(text, str) else "" for text in written]
             merged, texts = pd.factorize(np.array(tidy, dtype=object))
             codes = merged[codes]

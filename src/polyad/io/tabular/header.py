@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
@@ -14,7 +15,7 @@ from polyad.io.tabular.levels import is_date, is_monotonic, names_a_mode
 from polyad.linalg import Array
 
 _LONGEST_PREAMBLE = 500
-_TOTALS = re.compile("(?:(?:grand )?totals?|sum|mean|average):?", re.IGNORECASE)
+_TOTALS = re.compile("(?:(?:grand )?totals?|sum|(mean|average)):?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -42,19 +43,33 @@ def without_remarks(table: Table) -> Table:
         alone = table.separator not in lines[row] and table.separator in lines[row // 2]
         return not others and not is_number(first) and (alone or first.count(" ") > 1)
 
-    def total(row: int) -> bool:
-        first = table.first_cell(row)
-        return bool(_TOTALS.fullmatch(first)) and first != table.first_cell(row - 1)
-
-    while stop > 2 and (note(stop - 1) or total(stop - 1)):
+    while stop > 2 and (note(stop - 1) or _is_total(table, stop - 1)):
         stop -= 1
-    remarks = {row for row, line in enumerate(lines) if "#" in line and remark(row)}
+    marked = enumerate(lines) if "#" in "".join(lines) else ()
+    remarks = {row for row, line in marked if "#" in line and remark(row)}
     if not remarks and stop == len(table):
         return table
     kept = [row for row in range(stop) if row not in remarks]
     return replace(
         table, lines=[lines[r] for r in kept], line_numbers=[table.line_numbers[r] for r in kept]
     )
+
+
+def _is_total(table: Table, row: int) -> bool:
+    """Whether a row is called a sum or a mean, and is that of the rows above it."""
+    if not (named := _TOTALS.fullmatch(table.first_cell(row))):
+        return False
+    mean = bool(named[1])
+    *others, last = table.cells(row)
+    above = [table.cells(r) for r in range(row) if not _TOTALS.fullmatch(table.first_cell(r))]
+    cells = [own[len(others)] for own in above if len(own) > len(others)]
+    with suppress(InputError):
+        stated, *column = np.array([table.number(cell) for cell in (last, *cells)], float)
+        # The first number may be the column's label.
+        parts = [own[np.isfinite(own)] for own in (np.array(column), np.array(column[1:]))]
+        totals = [own.sum() / (len(own) if mean else 1) for own in parts if len(own) > 1]
+        return bool(np.isclose(totals, stated, rtol=5e-3, atol=0).any())
+    return False
 
 
 def some_rows(table: Table, start: int) -> list[list[str]]:

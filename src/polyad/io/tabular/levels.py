@@ -27,6 +27,8 @@ _VALUES = re.compile(
     r"|rating|measurement)s?\s*(?:[(\[/].*)?",
     re.IGNORECASE,
 )
+_PLAIN = re.compile(r"(?:0|[1-9][0-9]{0,14})(?:\.(?:[0-9]{1,2}|[0-9]{4,}))?")
+"""Numbers that mean the same whatever the decimal mark."""
 # Leading zeros and more digits than a double holds mark a code, not a number.
 _CODE = re.compile(r"[-+]?0\d|\d{16,}$")
 _CLOCK = r"(?:[ T]\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[AP]M)?)?"
@@ -83,11 +85,12 @@ def typed(
     texts: Sequence[str], number: Callable[[str], float | None], dates: str | None, fault: Fault
 ) -> Array:
     """Labels as numbers or dates if all of them are, else as the text that they are."""
-    if all(numerals.is_number(text) and not _CODE.match(text) for text in texts):
+    plain = all(map(_PLAIN.fullmatch, texts))
+    if plain or all(numerals.is_number(text) and not _CODE.match(text) for text in texts):
         values = np.empty(len(texts))
         for place, text in enumerate(texts):
             try:
-                values[place] = number(text)
+                values[place] = float(text) if plain else number(text)
             except InputError as error:
                 raise fault(place, str(error)) from None
         if np.isfinite(values).all():
