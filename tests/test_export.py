@@ -93,6 +93,19 @@ def test_from_a_folder_and_a_table_to_predictions(run, folder):  # noqa: F811
     assert "read as a sample" in run("fit", "eems", "-r", 2, "-o", "eems", fails=True)
 
 
+@pytest.mark.parametrize(
+    ("model", "name"),
+    [("'tucker'\nranks = 2", "core"), ("'parafac2'\nrank = 2", "loadings_mode_1")],
+)
+def test_fit_writes_the_three_way_results_of_other_models(run, noisy, model, name):  # noqa: F811
+    np.save("x.npy", noisy)
+    Path("m.toml").write_text(f"type = {model}")
+    run("fit", "x.npy", "-m", "m.toml", "--starts", 1, "--max-iter", 5)
+    expected = polyad.load("out/fit.nc").arrays[name.replace("mode_", "")][1]
+    for table in pd.read_csv(f"out/{name}.csv"), pd.read_excel("out/fit.xlsx", name):
+        np.testing.assert_allclose(table.iloc[:, 2:], expected.reshape(-1, 2), atol=1e-12)
+
+
 def test_options_come_from_the_command_line_or_the_model_file(run):  # noqa: F811
     rows = [f"{s};{t};{w};{s * t * w},000\n" for s in (1, 2) for t in (1, 2, 3) for w in (1, 2)]
     Path("x.csv").write_text("sample;time;nm;y\n" + "".join(rows))

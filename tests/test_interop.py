@@ -51,7 +51,7 @@ def test_given_factors_keep_their_values_and_their_loss(kind, tmp_path):
     np.testing.assert_allclose(fit.reconstruct(), rough.to_tensor(), atol=1e-10)
     assert fit.loss == pytest.approx(np.sum((DATA.values - rough.to_tensor()) ** 2))
     assert (fit.model.name, fit.modes, fit.converged) == (kind, DATA.dims, False)
-    assert "not converged" in repr(fit)
+    assert "not at an optimum" in repr(fit)
     best = fit.model.fit(DATA, init=fit)
     again = polyad.from_tensorly(polyad.to_tensorly(best), DATA)
     assert again.converged

@@ -166,6 +166,7 @@ def test_names_of_samples_stay_as_they_are(read, labels, expected):
         ('"A" "B"\n"s1" 1 2\n"s2" 3 4\n', (2, 2), ("mode_0", "variable")),
         ("sample,A,B,C\n1,0,0,1\n2,0,1,2\n3,1,0,3\n4,1,1,4\n", (4, 3), ("sample", "variable")),
         ("sample,concentration\na,1\nb,2\n", (2,), ("sample",)),
+        ("land,use,2001,2002\nx,p,1,2\nx,q,3,4\n", (1, 2, 2), ("land", "use", "mode_2")),
         ("sample,A,B\na,1,2\n", (1, 2), ("sample", "variable")),
         ("sample,A,B\na,1,\nb,2,\nc,,\n", (3, 2), ("sample", "variable")),
     ],
@@ -228,6 +229,12 @@ def test_dates_that_leave_no_doubt(read, days):
             {"modes": "tube"},
             lambda a: a.tube[1] == 3,
         ),
+        (
+            "a,b,u,v\n1,1,.1,.2\n1,2,.3,.4\n2,1,.5,.6\n",
+            "line 1.*modes=",
+            {"modes": "a,b"},
+            lambda a: a.shape == (2, 2, 2),
+        ),
         ("300,.5\n310,.9\n320,.2\n", "line 1.*modes=0", {"modes": 0}, lambda a: a.shape == (3,)),
     ],
 )
@@ -264,8 +271,8 @@ def test_faults_name_their_line(read, text, message):
 
 @pytest.mark.parametrize("options", [{}, {"modes": "sample,time,nm"}])
 def test_labels_that_span_a_vast_array_are_refused(read, options):
-    text = "sample,time,nm,value\n" + "".join(f"s{n // 2},{n},{n},1\n" for n in range(3000))
-    with pytest.raises(InputError, match="too large|neither|could be"):
+    text = "sample,time,nm,value\n" + "".join(f"s{n // 4},{n // 2},{n},1\n" for n in range(3000))
+    with pytest.raises(InputError, match="too large"):
         read(text, **options)
 
 

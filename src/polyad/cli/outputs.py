@@ -55,6 +55,11 @@ def write_results(fitted: Fit, folder: Path) -> list[Path]:
     tables = [*export(fitted, folder), *export(fitted, folder / "fit.xlsx")]
     for stale in set(earlier) - set(tables):
         stale.unlink(missing_ok=True)
+    matrices = [own for own in fitted.loadings.values() if own.ndim == 2]
+    if len(matrices) < len(fitted.modes) or not isinstance(getattr(fitted, "rank", None), int):
+        # The overview draws one set of components along every mode.
+        (folder / "loadings.png").unlink(missing_ok=True)
+        return [folder / "fit.nc", *tables]
     write_figure(polyad.plot.overview(fitted), folder / "loadings.png")
     return [folder / "fit.nc", folder / "loadings.png", *tables]
 

@@ -269,6 +269,11 @@ class Fit(ABC):
 
     def warnings(self) -> list[str]:
         """Why the fit has not converged, and what to try."""
+        if (
+            self.stop_reason == StopReason.MAX_ITER
+            and not self.record.starts[self.record.winner][1]
+        ):
+            return ["The given loadings are not at an optimum. To go on, fit with them as init."]
         if self.stop_reason == StopReason.MAX_ITER:
             return [
                 f"The fit did not converge within max_iter={self.record.options.max_iter} steps. "

@@ -123,7 +123,8 @@ def _values(columns: Columns, rest: list[int], modes: list[int]) -> list[int]:
         values = [c for c in values if c not in extra or not _described(columns, c, modes)]
     if not values:
         raise _doubt(columns, "no column holds the values")
-    if len(modes) > 1 and len(named) == 1 < len(values):
+    long = len(modes) > 1 or any(names_a_mode(names[column]) for column in values)
+    if long and len(named) == 1 < len(values):
         others = listed([repr(names[column]) for column in values if column not in named])
         raise _doubt(columns, f"beside {names[named[0]]!r}, the values could be in {others}")
     return values
@@ -164,6 +165,10 @@ def _modes(columns: Columns, candidates: list[int], values: list[int]) -> list[i
     long = modes == candidates and (unique or names[0])
     if values or (len(modes) > 1 and (long or _is_full(columns, modes))):
         return modes
+    if unique and len(modes) > 1 and names[0]:
+        raise _doubt(
+            columns, f"{listed([repr(names[m]) for m in modes])} could be labels or values"
+        )
     return [0] if candidates[0] == 0 and _first_is_axis(columns) else []
 
 
