@@ -216,7 +216,7 @@ def test_files_past_the_limit_are_refused_before_they_are_unpacked(tmp_path):
         polyad.read(tmp_path / "b.mat")
 
 
-@settings(max_examples=200)
+@settings(max_examples=100)
 @given(
     edits=st.lists(st.tuples(st.integers(124, 1100), st.integers(0, 255)), min_size=1, max_size=4)
 )

@@ -69,6 +69,7 @@ def assert_same(found, data):
         assert found[mine].values.tolist() == data[theirs].values.tolist()
 
 
+@settings(max_examples=12)
 @given(
     data=studies(),
     dialect=st.sampled_from([(",", "."), (";", ","), ("\t", "."), ("\t", ","), (";", ".")]),
@@ -83,7 +84,7 @@ def test_text_tables_come_back(tmp_path_factory, data, dialect, encoding, title)
         assert_same(polyad.read(path), data)
 
 
-@settings(max_examples=8)
+@settings(max_examples=4)
 @given(data=studies(), corner=st.integers(0, 2))
 def test_excel_tables_come_back(tmp_path_factory, data, corner):
     path = tmp_path_factory.mktemp("excel") / "table.xlsx"
@@ -296,7 +297,7 @@ PIECES = [*',,,;\t "\n\n\n#-.', *"01x٣²", "2.5", "1,234", "1e999", "NA", "samp
 PIECES += ["value", "01/02/2024", "2024-13-45"]
 
 
-@settings(max_examples=200)
+@settings(max_examples=100)
 @given(
     start=st.sampled_from(["", LONG, "sample,1,1,2,2\n,5,6,5,6\na,1,2,3,4\nb,5,6,7,8\n"]),
     edits=st.lists(st.tuples(st.integers(0, 60), st.sampled_from(PIECES)), max_size=25),

@@ -37,7 +37,7 @@ def entries(variables: Mapping[str, Any], layout: Layout) -> dict[str, Entry]:
                 found |= {f"{name}.{field}": own for field, own in entries(value, layout).items()}
             elif isinstance(value, Unsupported):
                 found[name] = replace(Entry.refused(f"{name}: {value.reason}"), aside=True)
-            elif isinstance(value, Numbers) and prod(value.shape):
+            elif isinstance(value, Numbers) and all(value.shape):
                 found[name] = _labelled(name, _folded(name, value, vectors), vectors, layout)
             elif (cells := stacked_cells(value)) is not None:
                 found[name] = _labelled(name, cells, vectors, layout)

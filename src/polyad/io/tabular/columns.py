@@ -186,7 +186,7 @@ class Columns:
             codes, written = pd.factorize(own.to_numpy())
             if column not in self.text or codes.min() < 0:
                 own = self._parsed([column], only=True)[column]
-                codes, written = pd.factorize(own, use_na_sentinel=False)
+                codes, written = pd.factorize(own.to_numpy(), use_na_sentinel=False)
             tidy = [" ".join(text.split()) if isinstance(text, str) else "" for text in written]
             merged, texts = pd.factorize(np.array(tidy, dtype=object))
             codes = merged[codes]
