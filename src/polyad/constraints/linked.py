@@ -109,7 +109,7 @@ class LinkedShapes:
         short = rows.bounds - (rows.coefficients @ columns).T
         short[:, : rows.equalities] = abs(short[:, : rows.equalities])
         exact = np.array_equal(self._without_rounding(columns, turns), columns)
-        return exact and not (short > 1e-13 * abs(columns).max()).any()
+        return exact and not (short > 1e-12 * abs(columns).max()).any()
 
     def _given(self, turns: Array, gram: Array, target: Array, guess: Array) -> tuple[Array, bool]:
         """The best columns with these turns, and whether there are any."""

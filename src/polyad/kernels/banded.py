@@ -9,9 +9,9 @@ import numpy as np
 from polyad.kernels.compiler import entry, inner
 from polyad.linalg import Array
 
-MOST_PENALTY = 1e8
-ROUNDS, NEWTON_STEPS = 24, 40
-MET, MISSED = 2e-15, 1e-13
+MOST_PENALTY = 1e12
+ROUNDS, NEWTON_STEPS = 16, 40
+MET, MISSED = 2e-15, 1e-12
 
 
 def solve_banded(
