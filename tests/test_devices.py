@@ -9,7 +9,7 @@ import pytest
 import polyad
 from polyad import InputError, Parafac, devices
 from polyad.operands import Dense
-from polyad.simulate import fluorescence, planted
+from polyad.simulate import chromatograms, fluorescence, planted
 
 DEVICE = xp.Device("device1")
 
@@ -48,6 +48,12 @@ CASES = {
     "weights": (Parafac(3, algorithm="gauss-newton"), cube(0.2), WEIGHTS),
     "scatter": (Parafac(3, constraints="nonneg"), fluorescence(60, 3).data.values, None),
     "preprocessed": (Parafac(3, preprocess="autoscale"), cube(0.2), WEIGHTS[:1]),
+    "tucker": (polyad.Tucker({0: 3, 1: 3, 2: 3}), cube(0.2), None),
+    "parafac2": (
+        polyad.Parafac2(2),
+        chromatograms(5, 30, 12, peaks=2, synchronized=True).data.values,
+        None,
+    ),
     "paralind": (polyad.Paralind({0: polyad.groups([1, 2])}), cube(), None),
 }
 
@@ -75,6 +81,12 @@ def test_host_data_go_to_the_device_that_is_named(chunked, monkeypatch, spaces):
     assert fit.scores.a.values.tolist() == list("abcdefgh")
     with pytest.raises(InputError, match="'dtld' does not run on a GPU"):
         Parafac(2, algorithm="dtld").fit(data, device="cuda")
+
+
+def test_a_model_without_contractions_takes_a_copy_of_the_data(spaces):
+    model = Parafac(3, offsets=[(0,)])
+    assert model.fit(placed(cube())).loss == model.fit(cube()).loss
+    assert spaces == {"cpu"}
 
 
 def test_the_cpu_can_be_asked_for(spaces):

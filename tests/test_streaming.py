@@ -121,6 +121,8 @@ MODELS = {
     "nonneg": (Parafac(3, constraints="nonneg"), None),
     "paralind": (polyad.Paralind({"sample": H}), None),
     "preprocessed": (Parafac(3, preprocess=STEPS), "random"),
+    "tucker": (polyad.Tucker({"sample": 3, "row": 3, "column": 3}, preprocess=STEPS), "shared"),
+    "tucker2": (polyad.Tucker({"row": 3, "column": 3}), None),
     "shared gaps": (Parafac(3), "shared"),
     "gauss-newton with gaps": (Parafac(3, algorithm="gauss-newton"), "random"),
 }
@@ -133,6 +135,17 @@ def test_the_loss_is_that_of_the_fit_in_memory(model, gaps):
     assert fit.loss == pytest.approx(expected.loss, rel=1e-6)
     assert fit.loss == pytest.approx(float((fit.residuals(data, "model") ** 2).sum()), rel=1e-9)
     assert fit.notes() == expected.notes()
+
+
+def test_parafac2_streams_a_list_of_slabs_that_differ_in_length():
+    runs = polyad.simulate.chromatograms(5, 30, 12, peaks=2, synchronized=True).data.values
+    slabs = [run[: 30 - place % 3] for place, run in enumerate(runs)]
+    lazy, model = [da.from_array(slab, (20, -1)) for slab in slabs], polyad.Parafac2(2)
+    fit, expected = model.fit(lazy, progress=False), model.fit(slabs)
+    assert fit.loss == pytest.approx(expected.loss, rel=1e-6)
+    assert (residuals := fit.residuals(lazy)).chunks
+    assert float((residuals**2).sum()) == pytest.approx(fit.loss)
+    xr.testing.assert_allclose(fit.project(lazy).scores, fit.project(slabs).scores)
 
 
 def test_single_precision_is_fitted_in_few_passes_and_little_memory():
@@ -231,7 +244,12 @@ def test_cross_validation_predicts_each_cell_once_whatever_the_chunks():
 
 @pytest.mark.parametrize(
     ("model", "cause"),
-    [(Parafac(2, algorithm="dtld"), "dtld"), (Parafac(2, preprocess="difference"), "Difference")],
+    [
+        (polyad.Mcr(2), "Mcr"),
+        (Parafac(2, offsets=[(0,)]), "offsets"),
+        (Parafac(2, algorithm="dtld"), "dtld"),
+        (Parafac(2, preprocess="difference"), "Difference"),
+    ],
 )
 def test_what_cannot_stream_says_so_before_reading(model, cause):
     source = Source(cube())

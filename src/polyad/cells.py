@@ -145,9 +145,13 @@ def as_array(data: Any, what: str) -> Any:
             raise InputError(f"the arrays that make up {what} must have the same labels") from None
     if not isinstance(data, xr.DataArray | np.ndarray) and not is_lazy(data):
         try:
+            if is_chunked(data):
+                return as_array(np.stack(data), what)
             data = np.ma.asarray(data) if isinstance(data, list | tuple) else np.asarray(data)
         except ValueError:
             raise InputError(f"{what} must be a regular array; its parts differ in shape") from None
+    if is_lazy(data) and np.isnan(data.size):
+        raise InputError(f"{what} have chunks of unknown size; call .compute_chunk_sizes() first")
     if isinstance(data.dtype, np.dtype) and data.dtype.kind not in "biuf":
         raise InputError(f"{what} must be an array of real numbers, not of type {data.dtype}")
     return data
@@ -166,7 +170,9 @@ def stored(data: Any) -> Large:
 
 
 def is_chunked(data: Any) -> bool:
-    """Whether the data are a Dask array, with labels or without."""
+    """Whether the data are a Dask array, with labels or without, or a list that holds one."""
+    if isinstance(data, list | tuple):
+        return any(is_chunked(item) for item in data if hasattr(item, "shape"))
     return data.chunks is not None if isinstance(data, xr.DataArray) else is_lazy(data)
 
 
@@ -194,6 +200,11 @@ def refuse_infinite(infinite: Array, labels: Labels, what: str) -> None:
 def checked_weights(given: Any, labels: Labels, values: Large) -> Array:
     """The weights in NumPy's memory, with as many modes as the data."""
     given = as_array(given, "the weights")
+    if is_chunked(given) and 8 * given.size > ALWAYS_AVAILABLE:
+        raise InputError(
+            "a fit keeps its weights, so they cannot stay in chunks; load them with .compute(), "
+            "or give them only over the modes in which they vary"
+        )
     if isinstance(given, xr.DataArray):
         own = Labels.of(given)
         for place, name in enumerate(own.modes):

@@ -29,6 +29,7 @@ from polyad.cli.outputs import (
     write_figure,
     write_results,
 )
+from polyad.devices import space_named
 from polyad.errors import ConvergenceWarning, InputError, Interrupted, UniquenessWarning
 from polyad.io.arrays import NETCDF, chosen, contents
 from polyad.io.entry import Entry
@@ -113,6 +114,7 @@ def fit(
     for name in ("fit.nc", "interrupted.nc"):
         require_replaceable(output / name)
     require_no_input(output / "fit.xlsx", path)
+    space_named(device)  # A missing GPU should show before the data are read.
     if stream is None and job.model.cannot_stream():
         stream = False
     data, weights = selected(path, job, stream)

@@ -120,8 +120,12 @@ class Model(Described, Generic[F]):
         return fit
 
     def cells(self, data: Any, weights: Any = None) -> Cells:
-        """The data and weights, checked. Some models take more than one regular array."""
-        return Cells.of(data, weights)
+        """The data and weights, checked."""
+        return Cells.of(*self._regular(data, weights))
+
+    def _regular(self, data: Any, weights: Any) -> tuple[Any, Any]:
+        """The data and weights as one array each. Some models take other forms too."""
+        return data, weights
 
     def needs_memory(self) -> str:
         """The part of the model that cannot work by contractions alone, if there is one."""
@@ -144,15 +148,15 @@ class Model(Described, Generic[F]):
                     f"{obstacle} cannot stream: it needs the whole array in memory, "
                     "and the data are a Dask array. Load them first with .compute()"
                 )
-            return cells_in_place(data, weights, space=space_named(device))
+            return cells_in_place(*self._regular(data, weights), space=space_named(device))
         obstacle, space = self.needs_memory(), space_named(device, stored(data))
         if space is not HOST and obstacle and device is not None:
             raise InputError(f"{obstacle} does not run on a GPU; leave device= out")
         if space is HOST or obstacle:
             return self.cells(data, weights)
-        if self.preprocess or isinstance(data, list | tuple):
+        if self.preprocess:
             return replace(self.cells(data, weights), space=space)
-        return cells_in_place(data, weights, space=space)
+        return cells_in_place(*self._regular(data, weights), space=space)
 
     def _fit(self, cells: Cells, options: Options, init: Any, monitor: Monitor | None) -> F:
         sample = cells.labels.position(self.sample_mode)

@@ -210,7 +210,7 @@ class Fit(ABC):
         Preprocessing that was learnt across samples is reused; what belongs to one sample, such as
         its scale or its offset, is computed for each new one.
         """
-        if is_chunked(new) and not self.model.needs_memory():
+        if is_chunked(new) and not (self.model.needs_memory() or isinstance(weights, list)):
             return projected(self, new, weights)
         cells = self.new_cells(new, weights)
         found = self._project(cells)

@@ -72,6 +72,8 @@ def projected(fit: "Fit", new: Any, weights: Any) -> "Projection":
     sample = fit.labels.position(fit.sample_mode)
     aligned = fit._aligned(new, "the new samples", free=sample)
     name, count, lengths = aligned.dims[sample], aligned.shape[sample], aligned.data.chunks[sample]
+    if isinstance(new, list | tuple):
+        new = aligned
     if new.ndim < aligned.ndim:
         return fit.project(new.compute(), weights=weights)
     axis = new.get_axis_num(name) if isinstance(new, xr.DataArray) else sample

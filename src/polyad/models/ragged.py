@@ -13,7 +13,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from polyad.cells import SMALLER, Cells, aligned, as_array
+from polyad.cells import SMALLER, Cells, aligned, as_array, is_chunked
+from polyad.devices import Large, on_host
 from polyad.errors import InputError
 from polyad.labels import Labels, Mode, default_modes, position, same_labels
 from polyad.linalg import Array, without
@@ -29,8 +30,8 @@ class RaggedModel(Model[F]):
 
     varying: Mode = field(default=1, kw_only=True)
 
-    def cells(self, data: Any, weights: Any = None) -> Cells:
-        return Cells.of(*padded(data, weights, self.sample_mode, self.varying, "the data"))
+    def _regular(self, data: Any, weights: Any) -> tuple[Any, Any]:
+        return padded(data, weights, self.sample_mode, self.varying, "the data")
 
     def roles(self, labels: Labels) -> tuple[int, int]:
         """The positions of the sample mode and of the varying mode."""
@@ -129,7 +130,10 @@ def padded(
     for place, labels in enumerate(own):
         for mode in without(range(len(labels.modes)), along):
             own[0].require_match(labels, mode, f"item {place} of {what}", mode)
-    values = _stacked([part.values for part in parts], along, first)
+    if is_chunked(parts):
+        values = _stacked_lazily(parts, along, first)
+    else:
+        values = _stacked([on_host(part.data) for part in parts], along, first)
     coords = _coordinates(parts, modes[first], modes[second])
     if isinstance(weights, list | tuple):
         if len(weights) != len(parts):
@@ -185,7 +189,7 @@ def _parts(
             )
         if not isinstance(item, xr.DataArray):
             axes = [given.index, given.columns] if isinstance(given, pd.DataFrame) else []
-            item = xr.DataArray(item, dict(zip(inner, map(np.asarray, axes))), inner)
+            item = xr.DataArray(on_host(item), dict(zip(inner, map(np.asarray, axes))), inner)
         parts.append(item if item.dims == tuple(inner) else item.transpose(*inner))
     return parts, modes
 
@@ -213,6 +217,14 @@ def _stacked(parts: Sequence[Array], along: int, at: int) -> Array:
     for slab, part in zip(np.moveaxis(whole, at, 0), parts):
         slab[tuple(map(slice, part.shape))] = part
     return whole
+
+
+def _stacked_lazily(parts: Sequence[xr.DataArray], along: int, at: int) -> Large:
+    """The same as a Dask array, in which each part has one chunk along that axis."""
+    name, longest = parts[0].dims[along], max(part.shape[along] for part in parts)
+    bare = [part.variable.chunk().astype(float) for part in parts]
+    each = [own.pad({name: (0, longest - own.shape[along])}).chunk({name: -1}) for own in bare]
+    return np.stack([own.data for own in each], axis=at)
 
 
 def _coordinates(parts: Sequence[xr.DataArray], sample: str, varying: str) -> dict[str, Any]:
