@@ -172,8 +172,8 @@ def _is_header(table: Table, row: int, below: list[list[str]]) -> bool:
         if re.sub(r"\d+", "", cells[0]) in {re.sub(r"\d+", "", cell) for cell in firsts}:
             return False
         labels, counts = _rough(cells[1:]), set(Counter(cells[1:]).values())
-        numbers = labels[np.isfinite(labels).argmax() :]
-        if is_monotonic(numbers) or np.isnan(labels).all() or (len(counts) == 1 and counts != {1}):
+        numbers = labels[np.logical_or.accumulate(np.isfinite(labels))]
+        if is_monotonic(numbers) or (len(counts) == 1 and counts != {1}):
             return True
     line = table.line_numbers[row]
     raise table.error(
