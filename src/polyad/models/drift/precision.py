@@ -1,12 +1,21 @@
 """How precisely the data give each delay."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from polyad.linalg import Array
+from polyad.constraints import Axis, Block
+from polyad.linalg import TINY, Array, identity
+from polyad.models.drift.joint import joint_variances
+from polyad.models.drift.profiles import update_profiles
+from polyad.models.drift.timeline import writable
 from polyad.models.drift.delays import add_strain, inverse_among
 from polyad.models.drift.layout import Parts
 from polyad.models.drift.problem import Drift
 from polyad.models.drift.traces import by_group, by_mover
+
+NOISE_DRAWS = 3
+MOST_INFLATION = 3.0
 
 
 def delay_equations(problem: Drift, parts: Parts) -> tuple[Array, Array]:
@@ -29,11 +38,41 @@ def delay_equations(problem: Drift, parts: Parts) -> tuple[Array, Array]:
 
 def delay_errors(problem: Drift, parts: Parts, noise: float) -> Array:
     """(mover, group, node): the standard errors of one start's delays; NaN where they are held."""
-    free = parts.free > 0.5
-    inverse = inverse_among(delay_equations(problem, parts)[0], by_group(free))
-    variances = noise * by_mover(abs(inverse.diagonal(0, 2, 3)), free.shape[1])
+    free, normal = parts.free > 0.5, delay_equations(problem, parts)[0]
+    inverse = inverse_among(normal, by_group(free))
+    variances = by_mover(abs(inverse.diagonal(0, 2, 3)), free.shape[1])
     if problem.learns_profiles:
+        joint = joint_variances(problem, parts)
         # What is reported is each delay less the mean of all.
         count = np.maximum(free.sum(axis=2, keepdims=True), 2)
-        variances = variances * (1 - 2 / count) + variances.sum(axis=2, keepdims=True) / count**2
-    return np.where(free, np.sqrt(variances), np.nan)[0]
+        centred = variances * (1 - 2 / count) + variances.sum(axis=2, keepdims=True) / count**2
+        variances = (centred if joint is None else joint) * _inflation(problem, parts, noise) ** 2
+    return np.where(free, np.sqrt(noise * variances), np.nan)[0]
+
+
+def _inflation(problem: Drift, parts: Parts, noise: float) -> Array:
+    """(start, mover, 1, node): the information on the delays, against the part of it that is real.
+
+    The noise that a profile has taken up has slopes too. They look like information, yet only add
+    to the scatter of the delays. Profiles fitted to pure noise show how much that is.
+    """
+    layout, traces = problem.layout, problem.traces(parts)
+    amplitudes, coefficients = layout.amplitudes(parts.factors), parts.factors[layout.along]
+    rank, rng = layout.rank, np.random.default_rng(0)
+
+    def information(splines: Array) -> Array:
+        normal = traces.delay_system(splines, parts.delays, amplitudes)[0]
+        own = by_mover(normal.diagonal(0, 2, 3), len(layout.movers)) * parts.free
+        return own.sum(axis=2, keepdims=True)
+
+    root = np.linalg.cholesky(traces.gram * (1 + 1e-9 * identity(rank)) + TINY * identity(rank))
+    blocks, spurious = [Block(Axis.plain(1), 1)] * rank, []
+    penalties = parts.smoothing[:, None] * problem.mass(parts)
+    for _ in range(NOISE_DRAWS):
+        drawn = rng.standard_normal((1, traces.target[0, 0].size, 1, rank)) * noise**0.5
+        target = writable(np.vecdot(root, drawn).mT).reshape(traces.target.shape)
+        pure = replace(traces, target=target)
+        given = 0 * coefficients, parts.delays, amplitudes, penalties
+        spurious.append(information(update_profiles(layout, blocks, pure, *given)))
+    share = np.mean(spurious, axis=0) / (information(coefficients) + TINY)
+    return 1 / np.maximum(1 - share, 1 / MOST_INFLATION)

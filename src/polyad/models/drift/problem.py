@@ -10,7 +10,7 @@ from polyad.engine import Point, Problem, State
 from polyad.linalg import TINY, Array, identity, norms, per_level, product, without
 from polyad.models.drift.delays import feasible, strain, update_delays
 from polyad.models.drift.layout import Layout, Parts
-from polyad.models.drift.profiles import coefficient_blocks, roughness, update_profiles
+from polyad.models.drift.profiles import coefficient_blocks, update_profiles
 from polyad.models.drift.timeline import writable
 from polyad.models.drift.traces import Traces
 from polyad.models.multilinear.problem import evaluate
@@ -52,9 +52,12 @@ class Drift(Problem):
         """(start, component): about the sum of squares that one unit of a profile stands for."""
         return product(self._masses(parts.factors))
 
+    def _roughness(self, parts: Parts) -> Array:
+        return self.layout.line.roughness(parts.factors[self.layout.along])
+
     def penalty(self, parts: Parts) -> Array:
         """The share of each start's loss that is no misfit."""
-        rough = np.vecdot(self.mass(parts), roughness(parts.factors[self.layout.along]))
+        rough = np.vecdot(self.mass(parts), self._roughness(parts))
         strained = strain(self.layout.line, parts.delays).sum(axis=1)
         return parts.smoothing * rough + parts.stiffness * strained
 
@@ -94,7 +97,7 @@ class Drift(Problem):
     def _ridge(self, parts: Parts, place: int) -> Array:
         """What the roughness adds to the Gram matrices of the groups, or of a further mode."""
         others = without(self._masses(parts.factors), place)
-        ridge = product([parts.smoothing[:, None], roughness(parts.factors[self.layout.along])])
+        ridge = product([parts.smoothing[:, None], self._roughness(parts)])
         matrix = product([ridge, *others])[..., None] * identity(self.layout.rank)
         if not self.operand.weighted:
             return matrix[:, None]

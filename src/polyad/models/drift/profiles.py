@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 
@@ -12,28 +11,9 @@ from polyad.models.drift.layout import Layout
 from polyad.models.drift.timeline import Timeline
 from polyad.models.drift.traces import Traces
 
-SLOPE_SHARE = 0.1
-"""The weight of first differences beside second ones. It levels a profile off where data end."""
 JOINT_COST = 100.0
 """Components are solved together while that takes at most so many products a cell and pair."""
 CONSTRAINED_ROUNDS = 5
-
-
-def roughness(coefficients: Array) -> Array:
-    """What keeps a spline calm where few data or none reach it."""
-    slopes = np.diff(coefficients)
-    bends = np.diff(slopes)
-    return np.vecdot(bends, bends) + SLOPE_SHARE * np.vecdot(slopes, slopes)
-
-
-@cache
-def _roughness_band(size: int) -> Array:
-    band = np.zeros((size, 3))
-    for weight, stencil in (1.0, (1, -2, 1)), (SLOPE_SHARE, (1, -1)):
-        for i, first in enumerate(stencil):
-            for distance, second in enumerate(stencil[i:]):
-                band[i : size - len(stencil) + 1 + i, distance] += weight * first * second
-    return band
 
 
 def coefficient_blocks(block: Block, line: Timeline) -> list[Block]:
@@ -89,7 +69,7 @@ def _system(
 ) -> tuple[Array, Array]:
     starts, rank = penalties.shape
     band, pull = traces.spline_system(delays, amplitudes, width)
-    penalty = penalties[:, None, :, None] * _roughness_band(len(traces.line.centres))[:, None]
+    penalty = penalties[:, None, :, None] * traces.line.roughness_band[:, None]
     band[..., : 3 * rank : rank] += penalty.reshape(starts, -1, 3)
     return band, pull
 

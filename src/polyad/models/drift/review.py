@@ -17,10 +17,9 @@ SIGNAL = 20.0
 """A delay counts as determined from this ratio of its signal's sum of squares to the variance."""
 NEGLIGIBLE = 1e-8
 """Or, without noise, from this share of the signal of the mean group."""
-WORTH_A_JUMP = 4.0
 USUAL_SIGN = 0.5
 SMOOTHING, LEAST_SMOOTHING, MOST_SMOOTHING = 0.02, 1e-10, 1e-3
-STIFFNESS, STIFFNESS_SHARE = 4.0, 0.01
+STIFFNESS, STIFFNESS_SHARE = 4.0, 0.05
 CENTRING_ROUNDS = 200
 
 
@@ -76,9 +75,9 @@ def jumped(
             sizes, gain = judged(mine, curves, held, signs[:, own] if refit else None)
             options.append((sizes, curves, gain - parts.stiffness[:, None] * strain(line, moved)))
         (size, curve, before), (new_size, new_curve, after) = options
-        # A held delay must not go and fit the largest bump of the noise.
-        needed = np.where(parts.free[:, mover].any(axis=2), WORTH_A_JUMP, SIGNAL) * noise[:, None]
-        better = (after - before > needed + NEGLIGIBLE * after.mean(axis=1, keepdims=True))[:, None]
+        # Some far place always fits the noise a little better, so a jump must gain more than that.
+        needed = SIGNAL * noise[:, None] + NEGLIGIBLE * abs(after).mean(axis=1, keepdims=True)
+        better = (after - before > needed)[:, None]
         now[:] = np.where(better[..., None], found, now)
         amplitudes[:, own] = np.where(better, new_size, size)
         heights[:, own] = (

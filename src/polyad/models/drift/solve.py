@@ -13,14 +13,14 @@ from polyad.linalg import Array
 from polyad.models.drift.layout import Layout, Parts
 from polyad.models.drift.problem import Drift
 from polyad.models.drift.review import reviewed, tuned, variance
-from polyad.models.drift.starts import aligned, drawn, first_states, joined
+from polyad.models.drift.starts import advanced, aligned, drawn, first_states, joined
 from polyad.models.options import Options
 from polyad.operands import Compressed, Data, compress
 
 REVIEWS = 6
 BATCH_CELLS = 2e6
 """The heights of (start, component, group, time) that are worked on at once."""
-SCOUTING = Rule(tol=1e-5, max_iter=60)
+SCOUTING = Rule(tol=1e-5, max_iter=30)
 
 
 def batch_size(layout: Layout, weighted: bool) -> int:
@@ -71,10 +71,13 @@ class Solver:
             points.append(aligned(problem, Parts.of(state)))
         loss = np.concatenate([point.loss for point in points])
         going = np.argsort(loss, kind="stable")[: max(size, 2)]
-        parts = tuned(
-            problem, Parts.of(take(joined([p.state for p in points]), going)), loss[going]
+        point = advanced(
+            problem, Parts.of(take(joined([p.state for p in points]), going)), SCOUTING
         )
-        shared = (np.full(len(going), own[0]) for own in parts[-2:])
+        parts = tuned(problem, Parts.of(point.state), point.loss)
+        parts = reviewed(problem, parts, variance(problem, point.loss))[0]
+        # Only starts with the same penalties can be compared.
+        shared = (np.full(len(going), own[point.loss.argmin()]) for own in parts[-2:])
         found = self._search(problem, (*parts.state[:-2], *shared), self._rough_rule())
         return self._finished(_among(found, going, loss), self.shifted)
 

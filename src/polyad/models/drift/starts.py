@@ -30,7 +30,7 @@ def drawn(problem: Drift, starts: int, rng: np.random.Generator) -> Parts:
 
 def unshifted(problem: Drift, parts: Parts) -> Parts:
     """Near the model without delays, which suits delays smaller than a peak."""
-    return Parts.of(_run(problem, parts, UNSHIFTED).state)
+    return Parts.of(advanced(problem, parts, UNSHIFTED).state)
 
 
 def from_pure_cells(
@@ -114,7 +114,7 @@ def aligned(problem: Drift, parts: Parts) -> Point:
         parts, changed = reviewed(problem, parts, variance(problem, point.loss), Stage.EARLY)
         if round_ and not changed:
             break
-        point = _run(problem, parts, ROUND)
+        point = advanced(problem, parts, ROUND)
     return point
 
 
@@ -142,7 +142,8 @@ def joined(states: Sequence[State]) -> State:
     return tuple(np.concatenate(arrays) for arrays in zip(*states))
 
 
-def _run(problem: Drift, parts: Parts, rule: Rule) -> Point:
+def advanced(problem: Drift, parts: Parts, rule: Rule) -> Point:
+    """The starts after some steps."""
     found = iterate(problem, Als(), parts.state, rule)
     if found.interrupted:
         raise KeyboardInterrupt  # There is no solution yet to hand back.

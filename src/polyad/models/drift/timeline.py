@@ -2,12 +2,19 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from polyad.linalg import Array
 
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
 MOST_KNOTS_IN_GAP = 32
+SLOPE_SHARE = 0.1
+"""The weight of a profile's slopes beside its bends. It levels the profile off where data end."""
+CLOSEST = 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +48,8 @@ class Timeline:
         return replace(self, times=np.array(times))
 
     @cached_property
-    def _padded(self) -> Array:
+    def padded_knots(self) -> Array:
+        """The knots, and the three more at each end that B-splines need."""
         knots, three = self.knots, np.arange(1, 4)
         first, last = knots[1] - knots[0], knots[-1] - knots[-2]
         return np.r_[knots[0] - first * three[::-1], knots, knots[-1] + last * three]
@@ -49,7 +57,7 @@ class Timeline:
     @cached_property
     def centres(self) -> Array:
         """Where each coefficient acts."""
-        return np.convolve(self._padded[1:-1], np.ones(3) / 3, "valid")
+        return np.convolve(self.padded_knots[1:-1], np.ones(3) / 3, "valid")
 
     @cached_property
     def basis(self) -> Array:
@@ -57,17 +65,45 @@ class Timeline:
         from scipy.interpolate import BSpline
 
         # Every fourth B-spline goes in one column, since those never overlap.
-        combs = BSpline(self._padded, np.eye(4)[np.arange(len(self.centres)) % 4], 3)
+        combs = BSpline(self.padded_knots, np.eye(4)[np.arange(len(self.centres)) % 4], 3)
         powers = [combs(self.knots[:-1], order) / n for order, n in enumerate((1, 1, 2, 6))]
         interval = np.arange(len(self.knots) - 1)[:, None]
         return np.stack(powers, axis=2)[interval, (interval + np.arange(4)) % 4]
 
+    @cached_property
+    def _differences(self) -> "csr_array":
+        """Slopes and bends of coefficients. They weigh more where knots crowd, which invites noise."""
+        from scipy.sparse import diags_array, vstack
+
+        def differences(gaps: Array) -> "csr_array":
+            shape = len(gaps), len(gaps) + 1
+            return diags_array([-1 / gaps, 1 / gaps], offsets=[0, 1], shape=shape, format="csr")
+
+        gaps = np.clip(np.diff(self.centres), CLOSEST, 1.0)
+        slopes = differences(gaps)
+        return vstack([SLOPE_SHARE**0.5 * slopes, differences((gaps[1:] + gaps[:-1]) / 2) @ slopes])
+
+    def roughness(self, coefficients: Array) -> Array:
+        """What keeps each spline calm where few data or none reach it."""
+        terms = self._differences @ coefficients.reshape(-1, coefficients.shape[-1]).T
+        return (terms**2).sum(axis=0).reshape(coefficients.shape[:-1])
+
+    @cached_property
+    def roughness_matrix(self) -> "csr_array":
+        """The roughness as a quadratic form."""
+        return self._differences.T @ self._differences
+
+    @cached_property
+    def roughness_band(self) -> Array:
+        """Its three diagonals, as columns."""
+        return np.stack([np.pad(self.roughness_matrix.diagonal(d), (0, d)) for d in range(3)], 1)
+
     def pieces(self, coefficients: Array) -> Array:
         """(start, component, interval, power): splines as polynomials."""
         count = len(self.basis)
-        return np.add.reduce(
-            [coefficients[..., b : b + count, None] * self.basis[:, b] for b in range(4)]
-        )
+        windows = np.lib.stride_tricks.sliding_window_view(coefficients, 4, axis=2)
+        pieces = windows.reshape(-1, count, 4).swapaxes(0, 1) @ self.basis
+        return writable(pieces.swapaxes(0, 1)).reshape(windows.shape)
 
     def curves(self, coefficients: Array, delays: Array | None = None) -> Array:
         """(start, component, group, time): the splines after (start, mover, group, node) delays."""
