@@ -1,6 +1,7 @@
 """What is done between runs of the engine: jump to better delays, and see which are determined."""
 
 from enum import Enum
+from itertools import combinations
 
 import numpy as np
 
@@ -97,6 +98,37 @@ def _signs(layout: Layout, amplitudes: Array, stage: Stage) -> Array:
     return np.where(never_negative, 1.0, usual)
 
 
+def uncrossed(layout: Layout, traces: Traces, parts: Parts, noise: Array) -> tuple[Parts, bool]:
+    """The parts with peaks in their usual order wherever the data do not say otherwise.
+
+    Without a further mode, two peaks of one shape can change places in any group at no cost.
+    """
+    line, coefficients, delays = layout.line, parts.factors[layout.along], parts.delays
+    squares = line.curves(coefficients)[:, :, 0] ** 2
+    middles = (squares @ line.times / (squares.sum(axis=2) + TINY))[..., None, None]
+    amplitudes = layout.amplitudes(parts.factors)
+    signs = _signs(layout, amplitudes, Stage.LATE) if len(layout.by) == 1 else None
+    for first, second in combinations(range(layout.rank), 2):
+        pair, apart = [first, second], middles[:, first] - middles[:, second]
+        crossed = apart * (apart + delays[:, first] - delays[:, second]) < 0
+        if crossed.any():
+            swapped = delays.copy()
+            swapped[:, pair] = (middles + delays)[:, pair[::-1]] - middles[:, pair]
+            before, after = (
+                judged(traces, line.curves(coefficients, own), amplitudes, signs)[1]
+                for own in (delays, swapped)
+            )
+            # The profiles have taken up this group's noise, wholly where it alone reaches.
+            borrowed = 4 * (
+                len(line.times) / layout.groups + abs(swapped - delays).max(axis=(1, 3))
+            )
+            allowed = (SIGNAL + borrowed) * noise[:, None] + NEGLIGIBLE * before
+            crossed &= (before - after < allowed)[..., None]
+            crossed &= (abs(swapped) <= line.reach).all(axis=1)
+            delays = np.where(crossed[:, None], swapped, delays)
+    return parts._replace(delays=delays), bool((delays != parts.delays).any())
+
+
 def determined(layout: Layout, traces: Traces, parts: Parts, noise: Array, fitted: bool) -> Array:
     """Which delays have enough signal around their node: a profile that is there, and not flat."""
     line, amplitudes = layout.line, layout.amplitudes(parts.factors)
@@ -127,6 +159,9 @@ def reviewed(
     """A better point to go on from, and whether it differs from the given one."""
     layout, traces = problem.layout, problem.traces(parts)
     parts, moved = jumped(layout, traces, parts, noise, stage)
+    if not (layout.rest or layout.synchronized or len(layout.line.nodes) > 1):
+        parts, swapped = uncrossed(layout, traces, parts, noise)
+        moved |= swapped
     curves = layout.line.curves(parts.factors[layout.along], parts.delays)
     parts = problem.with_amplitudes(parts, traces, curves)
     free = determined(layout, traces, parts, noise, problem.learns_profiles)

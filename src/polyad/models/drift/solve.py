@@ -8,7 +8,7 @@ import numpy as np
 
 from polyad.engine import Als, Monitor, Rule, Search, State, StopReason, search
 from polyad.engine.problem import take
-from polyad.engine.search import ROUGH_TOL
+from polyad.engine.search import AGREEMENT, ROUGH_TOL
 from polyad.linalg import Array
 from polyad.models.drift.layout import Layout, Parts
 from polyad.models.drift.problem import Drift
@@ -17,7 +17,7 @@ from polyad.models.drift.starts import advanced, aligned, drawn, first_states, j
 from polyad.models.options import Options
 from polyad.operands import Compressed, Data, compress
 
-REVIEWS = 6
+ROUNDS = 6
 BATCH_CELLS = 2e6
 """The heights of (start, component, group, time) that are worked on at once."""
 SCOUTING = Rule(tol=1e-5, max_iter=30)
@@ -65,15 +65,18 @@ class Solver:
         """The best of several starts."""
         problem, count = self._cheap(self.shifted), self.options.starts
         size, points = batch_size(self.shifted, self.operand.weighted), []
+        # Where starts are dear, most are judged after a single round.
+        kept = max(size, 2)
         for first in range(0, count, size):
             numbers = range(first, min(first + size, count))
             state = first_states(problem, self.core, numbers, informed, self.rng)
-            points.append(aligned(problem, Parts.of(state)))
+            points.append(aligned(problem, Parts.of(state), ROUNDS if kept >= count else 1))
         loss = np.concatenate([point.loss for point in points])
-        going = np.argsort(loss, kind="stable")[: max(size, 2)]
-        point = advanced(
-            problem, Parts.of(take(joined([p.state for p in points]), going)), SCOUTING
-        )
+        going = np.argsort(loss, kind="stable")[:kept]
+        parts = Parts.of(take(joined([point.state for point in points]), going))
+        if kept < count:
+            parts = Parts.of(aligned(problem, parts, ROUNDS // 2).state)
+        point = advanced(problem, parts, SCOUTING)
         parts = tuned(problem, Parts.of(point.state), point.loss)
         parts = reviewed(problem, parts, variance(problem, point.loss))[0]
         # Only starts with the same penalties can be compared.
@@ -92,7 +95,7 @@ class Solver:
             )
         if open_ := [mode for mode in range(len(layout.blocks)) if mode not in given]:
             parts = Parts.of(Drift(self.operand, layout, open_).sweep(parts.state).state)
-        state = self._carried(aligned(problem, parts).state, lift=False)
+        state = self._carried(aligned(problem, parts, ROUNDS).state, lift=False)
         return self._finished(self._search(self._cheap(layout), state, self._rough_rule()), layout)
 
     def from_parts(self, parts: Parts) -> Search:
@@ -120,7 +123,7 @@ class Solver:
         """The winner, once a review finds nothing to change."""
         problem = self._cheap(layout)
         try:
-            for round_ in range(REVIEWS):
+            for round_ in range(ROUNDS):
                 if found.stop_reason == StopReason.INTERRUPTED or self._left(found) < 2:
                     break
                 old, loss = Parts.of(found.state), _misfit(problem, found)
@@ -176,7 +179,7 @@ def _misfit(problem: Drift, found: Search) -> Array:
 def _among(found: Search, going: Array, loss: Array) -> Search:
     """The search of some starts as one of all, of which the others were left behind."""
     columns = [
-        np.maximum(loss, found.loss.min()),
+        loss.copy(),
         np.ones(len(loss), int),
         np.full(len(loss), StopReason.BEHIND, dtype=object),
         np.zeros(len(loss), bool),
@@ -189,16 +192,18 @@ def _among(found: Search, going: Array, loss: Array) -> Search:
 def _continued(found: Search, later: Search) -> Search:
     """A search whose winner went on alone. The starts that agreed with it share its result."""
     stopped = found.stop_reason == StopReason.INTERRUPTED
-    reason, same = found.stop_reason if stopped else later.stop_reason, found.agrees
+    reason = found.stop_reason if stopped else later.stop_reason
+    same = found.agrees | (abs(found.loss - later.loss[0]) <= AGREEMENT * later.loss[0])
     reasons = np.full(len(same), StopReason.BEHIND, dtype=object)
     reasons[same] = reason
     return replace(
         found,
         state=later.state,
         stop_reason=reason,
-        loss=np.where(same, later.loss[0], np.maximum(found.loss, later.loss[0])),
+        loss=np.where(same, later.loss[0], found.loss),
         iterations=np.where(
             same, found.iterations[found.winner] + later.iterations[0] - 1, found.iterations
         ),
         reasons=reasons,
+        agrees=same,
     )

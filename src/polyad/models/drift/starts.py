@@ -13,7 +13,6 @@ from polyad.models.drift.review import Stage, jumped, reviewed, tuned, variance
 from polyad.models.drift.traces import Traces
 from polyad.operands import Compressed
 
-ALIGNING_ROUNDS = 6
 ROUND = Rule(tol=1e-3, max_iter=4)
 UNSHIFTED = Rule(tol=1e-3, max_iter=8)
 
@@ -30,7 +29,13 @@ def drawn(problem: Drift, starts: int, rng: np.random.Generator) -> Parts:
 
 def unshifted(problem: Drift, parts: Parts) -> Parts:
     """Near the model without delays, which suits delays smaller than a peak."""
-    return Parts.of(advanced(problem, parts, UNSHIFTED).state)
+    layout = problem.layout
+    together = Drift(problem.operand, replace(layout, synchronized=True))
+    parts = Parts.of(advanced(together, together.layout.unmoved(parts.factors), UNSHIFTED).state)
+    if not layout.rest and not layout.synchronized:
+        # Nothing else tells the components apart yet, so each alone would go for the same peak.
+        parts = Parts.of(aligned(together, parts, 2).state)
+    return parts.spread(layout)
 
 
 def from_pure_cells(
@@ -106,10 +111,10 @@ def _extremes(rows: Array, count: int, rng: np.random.Generator) -> list[int]:
     return picked
 
 
-def aligned(problem: Drift, parts: Parts) -> Point:
+def aligned(problem: Drift, parts: Parts, rounds: int) -> Point:
     """The starts after a few rounds of coarse search and sweeps."""
     point = problem.sweep(parts.state)
-    for round_ in range(ALIGNING_ROUNDS):
+    for round_ in range(rounds):
         parts = tuned(problem, Parts.of(point.state), point.loss)
         parts, changed = reviewed(problem, parts, variance(problem, point.loss), Stage.EARLY)
         if round_ and not changed:
@@ -125,8 +130,9 @@ def first_states(
     informed: bool,
     rng: np.random.Generator,
 ) -> State:
-    """The starts with these numbers. Two of every three are informed ones."""
-    count = sum(informed and number % 3 != 1 for number in numbers)
+    """The starts with these numbers. Two of every three are informed ones, or one among fibres."""
+    fibres = core is None and len(problem.layout.by) > 1
+    count = sum(informed and (number % 3 == 1) == fibres for number in numbers)
     batches = []
     if count and core is not None:
         batches.append(from_pure_cells(problem, core, drawn(problem, count, rng), rng))
