@@ -65,7 +65,7 @@ def update_delays(
 
     def merit(own: Array) -> tuple[Array, Array]:
         gain = gains(*traces.overlaps(line.curves(coefficients, own)), amplitudes)
-        ordered = (line.stretches(own) > LEAST_STRETCH).all(axis=(1, 3))
+        ordered = line.stretches(own).min(axis=(1, 3), initial=1.0) > LEAST_STRETCH
         return gain - stiffness[:, None] * strain(line, own), ordered
 
     normal, pull = traces.delay_system(coefficients, delays, amplitudes)
@@ -101,7 +101,7 @@ def _step(
             inverse, (pull - np.vecdot(normal, forced[:, :, None]))[:, :, None]
         )
         if keep:
-            together = inverse_among(inverse.sum(axis=1), free.any(axis=1), 1e-14)
+            together = inverse_among(inverse.sum(axis=1), free.sum(axis=1) > 0, 1e-14)
             price = step.sum(axis=1, keepdims=True) @ together
             step -= np.vecdot(inverse, price[:, :, None])
         beyond = free & (abs(now + step) > reach)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
@@ -201,12 +201,13 @@ class DriftFit(Fit):
         modelled = self._for_samples(scores, delays, sample)
         squares = (cells.values - modelled) ** 2 * (1.0 if cells.weights is None else cells.weights)
         loss = np.nansum(squares, axis=tuple(without(range(squares.ndim), sample)))
+        reports: dict[str, Any] = self._reports(cells.labels, delays, errors)
         return DriftProjection(
             cells.labels.restore(scores.T, sample, "component", name="scores"),
             cells.labels.restore(scores.T, sample, "profile", name="profiles"),
             cells.labels.restore(loss, sample, name="loss"),
             lambda: modelled,
-            **self._reports(cells.labels, delays, errors),
+            **reports,
         )
 
     def _for_samples(self, scores: Array, delays: Array, sample: int) -> Array:

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 CANCELLING_SIZE = 1.5
 EMPTY_SIZE = 1e-6
+STRAY = 6.0
 
 
 def cautions(fit: "DriftFit") -> list[str]:
@@ -33,6 +34,12 @@ def cautions(fit: "DriftFit") -> list[str]:
         notes.append(
             f"Nothing is left of component {listed(empty.tolist())}. Try fewer components."
         )
+    moves = abs(parts.delays[parts.free > 0])
+    if len(moves) and moves.max() > STRAY * (np.median(moves) + 0.5):
+        notes.append(
+            f"A delay of {moves.max() * layout.line.step:.3g} is far beyond the usual ones. It "
+            "may match a profile with the wrong peak. If it cannot be real, set max_shift."
+        )
     if (abs(parts.delays) >= layout.line.reach * (1 - 1e-9)).any():
         notes.append(
             f"Some delays are at the limit of {layout.line.reach * layout.line.step:.4g}, so their "
@@ -44,7 +51,7 @@ def cautions(fit: "DriftFit") -> list[str]:
 def determinacy(fit: "DriftFit") -> list[str]:
     """What the data determine, and what they do not."""
     layout, free, notes = fit.layout(), ~np.isnan(fit.arrays["delay_errors"][1]), []
-    known, kind = free.any(axis=-2), "warps" if len(layout.line.nodes) > 1 else "shifts"
+    known, kind = free.sum(axis=-2) > 0, "warps" if len(layout.line.nodes) > 1 else "shifts"
     if not known.all():
         notes.append(
             f"{(~known).sum()} of {known.size} {kind} have too little signal to be determined. "

@@ -70,7 +70,8 @@ class DriftPlan(Plan[DriftFit]):
         sample = self.cells.labels.position(self.model.sample_mode)
         parts, loadings = _standardised(layout, parts, sample)
         noise = float(variance(problem, np.array(record.loss)))
-        line, by = self.line, (*layout.by, "node", "mover")
+        line = self.line
+        by: tuple[int | str, ...] = (*layout.by, "node", "mover")
         weight = mean_weight(problem.operand)
         tuning = [parts.smoothing[0], parts.stiffness[0] / weight, noise / weight]
         arrays: dict[str, Stored] = {

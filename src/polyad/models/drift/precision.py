@@ -6,12 +6,12 @@ import numpy as np
 
 from polyad.constraints import Axis, Block
 from polyad.linalg import TINY, Array, identity
-from polyad.models.drift.joint import joint_variances
-from polyad.models.drift.profiles import update_profiles
-from polyad.models.drift.timeline import writable
 from polyad.models.drift.delays import add_strain, inverse_among
+from polyad.models.drift.joint import joint_variances
 from polyad.models.drift.layout import Parts
 from polyad.models.drift.problem import Drift
+from polyad.models.drift.profiles import update_profiles
+from polyad.models.drift.timeline import writable
 from polyad.models.drift.traces import by_group, by_mover
 
 NOISE_DRAWS = 3

@@ -42,7 +42,8 @@ def _settled(problem: Drift, parts: Parts, noise: Array, stage: Stage) -> Parts:
 
 
 def _converged(problem: Drift, parts: Parts) -> Parts:
-    found = search(problem, Als(), parts.state, RULE)
+    with np.errstate(invalid="ignore"):  # Samples may be all zero.
+        found = search(problem, Als(), parts.state, RULE)
     if found.stop_reason == StopReason.INTERRUPTED:
         raise KeyboardInterrupt
     return Parts.of(found.state)

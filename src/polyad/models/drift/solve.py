@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 
-from polyad.engine import Als, Monitor, Rule, Search, State, StopReason, search
+from polyad.engine import Als, Monitor, Point, Rule, Search, State, StopReason, search
 from polyad.engine.problem import take
 from polyad.engine.search import AGREEMENT, ROUGH_TOL
 from polyad.linalg import Array
@@ -77,6 +77,8 @@ class Solver:
         if kept < count:
             parts = Parts.of(aligned(problem, parts, ROUNDS // 2).state)
         point = advanced(problem, parts, SCOUTING)
+        loss[going], sound = point.loss, _sound(problem, point)
+        going, point = going[sound], point.take(sound)
         parts = tuned(problem, Parts.of(point.state), point.loss)
         parts = reviewed(problem, parts, variance(problem, point.loss))[0]
         # Only starts with the same penalties can be compared.
@@ -170,6 +172,18 @@ class Solver:
 
     def _search(self, problem: Drift, state: State, rule: Rule, quiet: bool = False) -> Search:
         return search(problem, Als(), state, rule, monitor=None if quiet else self.monitor)
+
+
+def _sound(problem: Drift, point: Point) -> Array:
+    """Which starts do not owe their loss to a group that has strayed far from the others.
+
+    It has a stretch of the spline to itself, which fits anything. Each further knot in use is
+    therefore charged as a parameter, by Schwarz's criterion.
+    """
+    layout = problem.layout
+    knots = layout.rank * np.ptp(Parts.of(point.state).delays, axis=2).mean(axis=(1, 2))
+    price = np.log(layout.observed) * variance(problem, point.loss.min())
+    return knots <= knots[(point.loss + price * knots).argmin()] + 2 * layout.rank
 
 
 def _misfit(problem: Drift, found: Search) -> Array:

@@ -72,7 +72,7 @@ class Timeline:
 
     @cached_property
     def _differences(self) -> "csr_array":
-        """Slopes and bends of coefficients. They weigh more where knots crowd, which invites noise."""
+        """Slopes and bends of coefficients. They weigh more where crowded knots invite noise."""
         from scipy.sparse import diags_array, vstack
 
         def differences(gaps: Array) -> "csr_array":
