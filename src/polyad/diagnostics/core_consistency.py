@@ -30,13 +30,22 @@ def core_consistency(fit: Fit, data: Any) -> float:
     >>> core_consistency(polyad.Parafac(3).fit(data), data) > 99
     True
     """
+    return consistency_core(fit, data)[0]
+
+
+def consistency_core(fit: Fit, data: Any) -> tuple[float, Array]:
+    """The core consistency, and the core G of the components that are not zero."""
     factors_of(fit, "core consistency")
     assert isinstance(fit, ParalindFit)
-    return consistency(fit, fitted_cells(fit, data, "core consistency"))
+    return _with_core(fit, fitted_cells(fit, data, "core consistency"))
 
 
 def consistency(fit: ParalindFit, cells: Cells) -> float:
     """The core consistency on the working cells of the fit."""
+    return _with_core(fit, cells)[0]
+
+
+def _with_core(fit: ParalindFit, cells: Cells) -> tuple[float, Array]:
     factors = [np.nan_to_num(factor) for factor in factors_of(fit, "core consistency")]
     for group in groups_of(fit):
         _settle_rotation(factors, group)
@@ -44,13 +53,15 @@ def consistency(fit: ParalindFit, cells: Cells) -> float:
     # A component that is zero has nothing on the diagonal.
     alive = sizes > 0
     if not alive.any():
-        return 0.0
+        return 0.0, np.zeros((0,) * len(factors))
     units = [unit_rows(factor[alive]) for factor in factors]
     bases = [span(unit) for unit in units]
     maps = [np.linalg.pinv(basis @ unit.T) for basis, unit in zip(bases, units)]
     maps[-1] = maps[-1] / sizes[alive, None]
     departure = Dense(_fitted_core(errors(fit, cells.values), cells, bases)).reduced(maps)
-    return float(100 * (alive.sum() - np.vdot(departure, departure)) / fit.rank)
+    percent = float(100 * (alive.sum() - np.vdot(departure, departure)) / fit.rank)
+    departure[np.diag_indices(len(departure), departure.ndim)] += 1
+    return percent, departure
 
 
 def _settle_rotation(factors: list[Array], group: Group) -> None:

@@ -8,14 +8,17 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from polyad.labels import Mode
-from polyad.plot.components import (
-    LONGEST_TICK,
-    MARKERS,
-    given_or_new,
-    loadings,
+from polyad.plot.components import loadings, name_point
+from polyad.plot.style import (
+    LIMIT,
+    Levels,
+    as_text,
     name_ticks,
     require_result,
 )
+from polyad.plot.style import marks as _marks
+from polyad.plot.style import panel as _panel
+from polyad.plot.style import with_legend as _with_legend
 
 if TYPE_CHECKING:
     from polyad.diagnostics.cross_validation import CrossValidation
@@ -25,7 +28,6 @@ if TYPE_CHECKING:
     from polyad.diagnostics.split_half import SplitHalf
 
 MOST_NAMED = 12
-LIMIT: dict[str, Any] = {"color": "0.4", "linestyle": "--", "linewidth": 1}
 
 
 def choose_rank(result: RankChoice, *, ax: Axes | None = None) -> Axes:
@@ -100,16 +102,9 @@ def jackknife(result: Intervals, mode: Mode | None = None, *, ax: Axes | None = 
     require_result(result, "Intervals", "jackknife")
     mode = next(iter(result.lower)) if mode is None else mode
     lower, upper = result.lower[mode], result.upper[mode]
-    ax = loadings(result.fit, mode, ax=ax)
-    axis = lower[lower.dims[0]].values
-    for component, (low, high) in enumerate(zip(lower.values.T, upper.values.T)):
-        if axis.dtype.kind in "iufM":
-            order = np.argsort(axis, kind="stable")
-            ax.fill_between(
-                axis[order], low[order], high[order], color=f"C{component}", alpha=0.25, lw=0
-            )
-        else:
-            ax.vlines(np.arange(len(axis)), low, high, color=f"C{component}", linewidth=1)
+    ax, levels = loadings(result.fit, mode, ax=ax), Levels.of(lower, lower.dims[0])
+    for component, ends in enumerate(zip(lower.values.T, upper.values.T)):
+        levels.shade(ax, *ends, component)
     ax.set_ylabel(f"loading, with {100 * result.level:g}% interval")
     return ax
 
@@ -127,34 +122,13 @@ def outliers(result: Outliers, *, ax: Axes | None = None) -> Axes:
         (("ordinary", table[~table["outlier"]]), ("outlier", flagged))
     ):
         if len(own):
-            ax.plot(own["leverage"], own["residual"], linestyle="", label=name, **_marks(place))
+            style = _marks(place, len(own))
+            ax.plot(own["leverage"], own["residual"], linestyle="", label=name, **style)
     for label, row in flagged.nlargest(MOST_NAMED, "residual").iterrows():
-        point, text = (row["leverage"], row["residual"]), str(label)[:LONGEST_TICK]
-        ax.annotate(text, point, (6, 3), textcoords="offset points", parse_math=False)
+        name_point(ax, as_text(label), (row["leverage"], row["residual"]))
     ax.axvline(result.leverage_limit, label="limits", **LIMIT)
     ax.axhline(result.residual_limit, **LIMIT)
     ax.margins(0.1)
     ax.set_xlim(left=0)
     ax.set_ylim(0, 1.12 * max(table["residual"].max(), result.residual_limit))
     return _with_legend(ax)
-
-
-def _panel(ax: Axes | None, across: str, up: str) -> Axes:
-    ax = given_or_new(ax)
-    ax.set(xlabel=across, ylabel=up)
-    return ax
-
-
-def _marks(place: int) -> dict[str, Any]:
-    return {"color": f"C{place}", "marker": MARKERS[place % len(MARKERS)], "fillstyle": "none"}
-
-
-def _with_legend(ax: Axes) -> Axes:
-    # Left to itself, a legend drops names that begin with an underscore, and typesets dollars.
-    lines = [line for line in ax.lines if not str(line.get_label()).startswith("_child")]
-    legend = ax.legend(
-        lines, ["-"] * len(lines), fontsize="small", frameon=False, loc=2, bbox_to_anchor=(1, 1)
-    )
-    for text, line in zip(legend.get_texts(), lines):
-        text.set(text=line.get_label(), parse_math=False)
-    return ax
