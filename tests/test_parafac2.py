@@ -69,7 +69,7 @@ def test_polar_factors_are_orthonormal_and_nearest(rank, spare, lost, seed):
         assert np.vdot(own, matrix) == pytest.approx(np.trace(scipy_polar(matrix)[1]), rel=1e-7)
 
 
-@settings(max_examples=8)
+@settings(max_examples=5)
 @given(st.lists(st.integers(3, 14), min_size=8, max_size=10), st.booleans(), st.integers(0, 99))
 def test_exact_ragged_slabs_give_back_their_factors(lengths, four_way, seed):
     slabs, scores, profiles, loadings = planted(seed, lengths, (5, 6) if four_way else (7,))

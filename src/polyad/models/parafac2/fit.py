@@ -176,7 +176,7 @@ class Parafac2Fit(RaggedFit):
             )
         if self.rank > 1 and self._profiles().shape[1] < USUALLY_ENOUGH:
             notes.append(
-                "With so few samples, other loadings fit just as well, unless constraints or a "
+                "With so few samples, other loadings may fit as well, unless constraints or a "
                 "further mode pin them down. Compare the fits from several seeds."
             )
         profiles = self._profiles()
