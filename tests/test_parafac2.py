@@ -149,6 +149,7 @@ def test_scores_of_mixed_signs_are_found(seed):
     fit = Parafac2(3).fit(slabs)
     assert congruence(fit.loadings[2], loadings) > 0.9999
     assert congruence(abs(fit.scores), abs(scores)) > 0.9999
+    assert "change sign" in " ".join(fit.notes())
 
 
 @pytest.mark.parametrize("spacing", [6, 25])
@@ -157,7 +158,7 @@ def test_every_sample_has_upright_peaks(spacing):
     amounts = xr.DataArray(np.r_[-1.0, np.ones(9)], dims="sample")
     fit = Parafac2(3).fit(runs.data * amounts)
     assert congruence(fit.loadings["time"], runs.elution) > 0.98
-    assert (np.sign(fit.scores) == amounts).all()
+    assert (np.sign(fit.scores) == amounts).all() and not fit.notes()
 
 
 @pytest.mark.parametrize("constraints", [None, "nonneg"])

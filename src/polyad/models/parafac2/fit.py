@@ -17,12 +17,12 @@ from polyad.models.multilinear.health import triple_cosines
 from polyad.models.parafac2.coupled import disagreement
 from polyad.models.parafac2.multipliers import AGREED
 from polyad.models.parafac2.project import project
-from polyad.models.parafac2.signs import leans
+from polyad.models.parafac2.signs import against_the_rest
 from polyad.models.parafac2.slabs import cross_products, modelled
 from polyad.models.ragged import RaggedFit
 
 USUALLY_ENOUGH = 4
-PEAK_LEAN = 0.9
+CLEAR_SCORE = 0.1
 DEPENDENT = 1e-9
 
 
@@ -179,14 +179,12 @@ class Parafac2Fit(RaggedFit):
                 "With so few samples, other loadings may fit as well, unless constraints or a "
                 "further mode pin them down. Compare the fits from several seeds."
             )
-        profiles = self._profiles()
-        scores = self.scores.values[np.isfinite(self.scores.values).all(axis=1)].T
-        peaks = (leans(profiles) > PEAK_LEAN).mean(axis=1) > 0.5
-        upside_down = (leans(profiles) < -PEAK_LEAN) & (abs(scores) > 0)
-        if len(odd := np.flatnonzero(peaks & upside_down.any(axis=1))):
+        scores = np.nan_to_num(self.scores.values).T
+        clear = abs(scores) > CLEAR_SCORE * abs(scores).max(axis=1, keepdims=True)
+        if len(odd := np.flatnonzero((against_the_rest(scores) & clear).any(axis=1))):
             notes.append(
-                f"The profile of component {listed(odd.tolist())} is upside down in some samples, "
-                "a sign that the overlap between profiles differs by sample. Try "
-                "constraints='nonneg', or Shifted or Warped."
+                f"The scores of component {listed(odd.tolist())} change sign between samples. If "
+                "amounts cannot be negative, the overlap between profiles differs by sample and "
+                "these loadings mislead. Try constraints='nonneg', or Shifted or Warped."
             )
         return notes
