@@ -20,6 +20,7 @@ from polyad.operands import Compressed, Data, compress
 ROUNDS = 6
 BATCH_CELLS = 2e6
 """The heights of (start, component, group, time) that are worked on at once."""
+CHEAP_CELLS = 3e4
 SCOUTING = Rule(tol=1e-5, max_iter=30)
 
 
@@ -66,7 +67,8 @@ class Solver:
         problem, count = self._cheap(self.shifted), self.options.starts
         size, points = batch_size(self.shifted, self.operand.weighted), []
         # Where starts are dear, most are judged after a single round.
-        kept = max(size, 2)
+        heights = self.layout.groups * len(self.layout.line.times) * self.layout.rank
+        kept = max(min(size, max(int(CHEAP_CELLS / heights), 3, count // 3)), 2)
         for first in range(0, count, size):
             numbers = range(first, min(first + size, count))
             state = first_states(problem, self.core, numbers, informed, self.rng)
@@ -75,7 +77,7 @@ class Solver:
         going = np.argsort(loss, kind="stable")[:kept]
         parts = Parts.of(take(joined([point.state for point in points]), going))
         if kept < count:
-            parts = Parts.of(aligned(problem, parts, ROUNDS // 2).state)
+            parts = Parts.of(aligned(problem, parts, ROUNDS - 1).state)
         point = advanced(problem, parts, SCOUTING)
         loss[going], sound = point.loss, _sound(problem, point)
         going, point = going[sound], point.take(sound)
