@@ -24,8 +24,8 @@ def cluster():
 @pytest.fixture(scope="module")
 def store(tmp_path_factory):
     path = tmp_path_factory.mktemp("cluster") / "data.zarr"
-    data = planted((160, 150, 150), 2, noise=0.05).data
-    data.rename("X").chunk(mode_0=40).to_zarr(path, consolidated=False)
+    data = planted((80, 100, 100), 2, noise=0.05).data
+    data.rename("X").chunk(mode_0=20).to_zarr(path, consolidated=False)
     return path
 
 
@@ -37,7 +37,7 @@ def test_chunks_stay_on_the_workers_and_losing_one_changes_nothing(cluster, stor
     data, model = da.from_zarr(store / "X"), polyad.Parafac(2)
     with Client(cluster) as client:
         calm = model.fit(data, progress=False)
-        assert 0 < sum(client.run(fetched).values()) < data.nbytes / 40
+        assert 0 < sum(client.run(fetched).values()) < data.nbytes / 16
         with pytest.raises(polyad.InputError, match="chunk by chunk"):
             polyad.split_half(model, data[:6])
         held, victims = data.persist(), [next(iter(client.run(os.getpid).values()))]

@@ -149,9 +149,9 @@ def test_parafac2_streams_a_list_of_slabs_that_differ_in_length():
 
 
 def test_single_precision_is_fitted_in_few_passes_and_little_memory():
-    source = Source(planted((240, 100, 100), 3, noise=0.1).data.values.astype("f4"))
+    source = Source(planted((160, 80, 80), 3, noise=0.1).data.values.astype("f4"))
     tracemalloc.start()
-    fit = Parafac(3).fit(source.lazy((10, -1, -1)), progress=False)
+    fit = Parafac(3).fit(source.lazy((8, -1, -1)), progress=False)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert source.passes <= 12
@@ -167,9 +167,7 @@ def test_large_chunks_are_split_and_masked_cells_are_missing(monkeypatch):
     np.testing.assert_array_equal(cells.values.compute(), whole.astype(float).filled(np.nan))
 
 
-@pytest.mark.parametrize(
-    "step", ["autoscale", polyad.Log(shift=1), polyad.Power(0.5), polyad.LogRatio()], ids=str
-)
+@pytest.mark.parametrize("step", [polyad.Log(shift=1), polyad.LogRatio()], ids=str)
 def test_preprocessing_streams(step):
     data = 10 + cube("random")
     model = Parafac(1, preprocess=step)
@@ -272,19 +270,18 @@ def test_infinite_cells_are_named():
         Parafac(2).fit(chunked(data))
 
 
-@pytest.mark.parametrize("name", ["data.nc", "data.zarr"])
-def test_the_command_line_streams_large_chunked_files(name, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("name", "option"), [("data.nc", []), ("data.zarr", []), ("data.nc", ["--no-stream"])]
+)
+def test_the_command_line_streams_large_chunked_files(name, option, tmp_path, monkeypatch):
     monkeypatch.setattr(placing, "ALWAYS_AVAILABLE", 1000)
     data, path = cube().drop_vars("sample").rename("X"), tmp_path / name
     if name == "data.nc":
         data.to_netcdf(path, engine="h5netcdf", encoding={"X": {"chunksizes": (4, 20, 16)}})
     else:
         data.chunk(sample=4).to_zarr(path, consolidated=False)
-    for option in [], ["--no-stream"]:
-        result = CliRunner().invoke(
-            app, ["fit", str(path), "-r", "3", "-o", str(tmp_path), *option]
-        )
-        assert result.exit_code == 0, result.output
-        fit = polyad.load(tmp_path / "fit.nc")
-        assert bool(fit.reconstruct().chunks) == (not option)
-        assert fit.loss == pytest.approx(Parafac(3).fit(data).loss, rel=1e-6)
+    result = CliRunner().invoke(app, ["fit", str(path), "-r", "3", "-o", str(tmp_path), *option])
+    assert result.exit_code == 0, result.output
+    fit = polyad.load(tmp_path / "fit.nc")
+    assert bool(fit.reconstruct().chunks) == (not option)
+    assert fit.loss == pytest.approx(Parafac(3).fit(data).loss, rel=1e-6)

@@ -23,11 +23,11 @@ NOT_OF_THE_MODEL = ("weights", "covered", "chunk_lengths")
 
 def within(fit: "Fit", where: Where) -> "Fit":
     """The fit of a block of cells, without labels. Its model must be one that can stream."""
-    arrays = {
-        name: (axes, values[*(where[a] if isinstance(a, int) else slice(None) for a in axes), ...])
-        for name, (axes, values) in fit.arrays.items()
-        if name not in NOT_OF_THE_MODEL
-    }
+    arrays = {}
+    for name, (axes, values) in fit.arrays.items():
+        if name not in NOT_OF_THE_MODEL:
+            own = tuple(where[axis] if isinstance(axis, int) else slice(None) for axis in axes)
+            arrays[name] = axes, np.asarray(values[own])
     shape = tuple(own.stop - own.start for own in where)
     return replace(fit, labels=Labels(fit.modes, shape), arrays=arrays)
 
