@@ -20,7 +20,6 @@ from polyad.linalg import TINY, Array, frozen, product, unit_rows, without
 from polyad.models import Fit, ParalindFit
 from polyad.models.identify.of_fit import fitted_modes, spare_cells
 from polyad.models.identify.verdict import SURFACE, Verdict
-from polyad.preprocess import Autoscale, Center
 
 DETECTION = 3.3
 """Standard errors between a blank and the limit of detection: 5% of each kind of false result."""
@@ -276,7 +275,7 @@ def _require_amounts(fit: Any) -> None:
             f"PARALIND, not a {type(fit).__name__}"
         )
     sample = fit.labels.position(fit.sample_mode)
-    if any(step.rescales_samples(fit.labels, sample) for step in fit.model.preprocess):
+    if any(sample in step.scaled_modes(fit.labels, sample) for step in fit.model.preprocess):
         raise InputError(
             "the samples were scaled one by one, so their scores are no amounts; to give them "
             "equal say, fit with weights of 1 / mean square instead"
@@ -285,7 +284,8 @@ def _require_amounts(fit: Any) -> None:
 
 def _shifts_scores(fit: Fit) -> bool:
     """Whether a sample without any analyte would have scores other than zero."""
-    centred = any(isinstance(step, Center | Autoscale) for step in fit.model.preprocess)
+    sample = fit.labels.position(fit.sample_mode)
+    centred = any(step.centred_terms(fit.labels, sample) for step in fit.model.preprocess)
     return centred or bool({"offsets", "scaling"} & fit.model.settings().keys())
 
 

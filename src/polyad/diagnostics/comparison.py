@@ -1,6 +1,6 @@
 """Compare solutions by what is determined: single components, or the spans of those that mix."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -69,12 +69,13 @@ def _group(members: Array, factors: Mapping[int, Array]) -> Group:
     return Group(members, {mode: width(factor) for mode, factor in factors.items()})
 
 
-def families_of(fit: Fit, with_samples: bool = False) -> list[Family]:
-    """What can be compared with another fit of the same model."""
-    factors, sample = shared_loadings(fit), fit.labels.position(fit.sample_mode)
+def families_of(fit: Fit, ignoring: Collection[int] | None = None) -> list[Family]:
+    """What can be compared with another fit of the model, in all modes but some: the samples'."""
+    factors = shared_loadings(fit)
+    ignoring = [fit.labels.position(fit.sample_mode)] if ignoring is None else ignoring
     by_axis: dict[int | str, list[int]] = {}
     for mode in factors:
-        if with_samples or mode != sample:
+        if mode not in ignoring:
             by_axis.setdefault(fit.arrays[f"loadings_{mode}"][0][-1], []).append(mode)
     if not by_axis:
         raise InputError("the model has no loadings that the samples share, so none to compare")
@@ -89,13 +90,13 @@ def families_of(fit: Fit, with_samples: bool = False) -> list[Family]:
     return families
 
 
-def congruences(fit: Fit, other: Fit, with_samples: bool = False) -> dict[int, Array]:
+def congruences(fit: Fit, other: Fit, ignoring: Collection[int] | None = None) -> dict[int, Array]:
     """By mode, how well each component of a fit comes back in another, paired one to one."""
     mine, theirs, found = shared_loadings(fit), shared_loadings(other), {}
     if (along := getattr(fit.model, "along", None)) is not None:
         mode = fit.labels.position(along)
         theirs[mode] = _lagged(theirs, mine, mode, fit.labels.positions(mode))
-    for family in families_of(fit, with_samples):
+    for family in families_of(fit, ignoring):
         batch = {mode: theirs[mode][None] for mode in family.modes}
         values = match(mine, batch, family.groups, family.modes)[1][0]
         for place, mode in enumerate(family.modes):

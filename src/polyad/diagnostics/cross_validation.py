@@ -86,7 +86,8 @@ def cross_validate(
     options, lazy = replace(SEARCH, starts=starts, seed=seed), is_chunked(data)
     cells = model.placed_cells(data, weights) if lazy else model.cells(data, weights)
     folds, threads = whole_number(folds, "folds", 2), worker_count(workers, cells)
-    require_samples(cells, cells.labels.position(model.sample_mode), 2, "cross-validation")
+    if model.name != "mcr":  # Its single run is a matrix, whose rows predict each other.
+        require_samples(cells, cells.labels.position(model.sample_mode), 2, "cross-validation")
     if lazy:
         return _predict_lazily(model, cells, folds, options)
     dealt = deal_cells(cells, folds, options.seed)

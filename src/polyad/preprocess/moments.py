@@ -53,9 +53,8 @@ class Center(Step):
             raise InputError("across must name at least one mode")
 
     def learn(self, cells: Cells, sample: int, reused: Learnt | None) -> Learnt:
-        modes = positions(self.across, cells.labels, (sample,))
         values, learnt = cells.values, dict(reused or {})
-        for place, across in enumerate([modes] if self.jointly else [(mode,) for mode in modes]):
+        for place, across in enumerate(self._sets(cells.labels, sample)):
             if all(cells.labels.shape[mode] == 1 for mode in across) and reused is None:
                 raise InputError(
                     f"centring across {_names(cells.labels, across)} leaves nothing, since there "
@@ -76,6 +75,14 @@ class Center(Step):
 
     def undo(self, values: Array, learnt: Learnt) -> Array:
         return sum((spread(mean, values.ndim) for mean in learnt.values()), values)
+
+    def _sets(self, labels: Labels, sample: int) -> list[tuple[int, ...]]:
+        modes = positions(self.across, labels, (sample,))
+        return [modes] if self.jointly else [(mode,) for mode in modes]
+
+    def centred_terms(self, labels: Labels, sample: int) -> list[tuple[int, ...]]:
+        every = range(len(labels.modes))
+        return [tuple(without(every, *across)) for across in self._sets(labels, sample)]
 
     def phrase(self, labels: Labels, sample: int) -> str:
         names = _names(labels, positions(self.across, labels, (sample,)))
@@ -105,7 +112,7 @@ class Scale(Step):
         self._set(within=modes_setting(self.within, "within"))
 
     def learn(self, cells: Cells, sample: int, reused: Learnt | None) -> Learnt:
-        modes = positions(self.within, cells.labels, variable_mode(sample))
+        modes = self.scaled_modes(cells.labels, sample)
         sets = [modes] if self.jointly or not modes else [(mode,) for mode in modes]
         learnt, every = dict(reused or {}), range(cells.values.ndim)
         todo = {f"scale_{n}": own for n, own in enumerate(sets) if f"scale_{n}" not in learnt}
@@ -136,11 +143,11 @@ class Scale(Step):
             values = values * spread(scale, values.ndim)
         return values
 
-    def rescales_samples(self, labels: Labels, sample: int) -> bool:
-        return sample in positions(self.within, labels)
+    def scaled_modes(self, labels: Labels, sample: int) -> tuple[int, ...]:
+        return positions(self.within, labels, variable_mode(sample))
 
     def phrase(self, labels: Labels, sample: int) -> str:
-        names = _names(labels, positions(self.within, labels, variable_mode(sample)))
+        names = _names(labels, self.scaled_modes(labels, sample))
         return f"scaled within {names}{' jointly' * self.jointly}" if names else "scaled as a whole"
 
 
@@ -180,8 +187,11 @@ class Autoscale(Step):
         center, scale = self.parts()
         return center.undo(scale.undo(values, _called(learnt, "scale")), _called(learnt, "mean"))
 
-    def rescales_samples(self, labels: Labels, sample: int) -> bool:
-        return sample in positions(self.within, labels)
+    def scaled_modes(self, labels: Labels, sample: int) -> tuple[int, ...]:
+        return self.parts()[1].scaled_modes(labels, sample)
+
+    def centred_terms(self, labels: Labels, sample: int) -> list[tuple[int, ...]]:
+        return self.parts()[0].centred_terms(labels, sample)
 
     def phrase(self, labels: Labels, sample: int) -> str:
         return " and ".join(part.phrase(labels, sample) for part in self.parts())

@@ -41,9 +41,13 @@ class Step(Described):
         """Which changed cells must not count, given the cells that have no weight."""
         return hidden
 
-    def rescales_samples(self, labels: Labels, sample: int) -> bool:
-        """Whether it gives each sample a scale of its own, taken from the data."""
-        return False
+    def scaled_modes(self, labels: Labels, sample: int) -> tuple[int, ...]:
+        """The modes whose levels it gives scales of their own, taken from the data."""
+        return ()
+
+    def centred_terms(self, labels: Labels, sample: int) -> list[tuple[int, ...]]:
+        """For each mean that it subtracts, the modes that index it."""
+        return []
 
     @abstractmethod
     def phrase(self, labels: Labels, sample: int) -> str:

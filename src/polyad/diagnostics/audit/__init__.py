@@ -1,0 +1,1 @@
+"""Whether conclusions survive the arbitrary choices in the data."""

@@ -1,0 +1,85 @@
+"""Time that differs between samples."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from polyad.diagnostics.audit.case import Case, Finding
+from polyad.linalg import TINY, Array, without
+from polyad.models import Parafac, ParalindFit
+
+FEWEST_LEVELS = 8
+SMOOTH = 0.5
+"""The correlation between neighbours in the model from which a mode may be a time axis."""
+PATTERNED = 0.03
+"""Residuals whose neighbours correlate less than this, beyond chance, hide no drift."""
+LEAST_GAIN = 0.1
+SEGMENTS = 3
+
+
+def drift_findings(case: Case) -> Iterator[Finding]:
+    """The model of drifting time that fits much better, along any mode where one does."""
+    if case.model.name not in ("parafac", "paralind", "tucker") or case.model.scaling is not None:
+        return
+    residuals, modelled = case.residuals.values, case.fit._modelled()
+    if case.residuals.observed is not None:
+        residuals = np.where(case.residuals.observed, residuals, np.nan)
+    if case.fit.loss <= case.floored(0.0):
+        return
+    for mode in without(range(residuals.ndim), case.sample):
+        if (
+            residuals.shape[mode] >= FEWEST_LEVELS
+            and _neighbour_correlation(modelled - _mean(modelled, mode), mode) > SMOOTH
+            and _neighbour_correlation(residuals, mode) > PATTERNED + 4 / case.spare**0.5
+        ):
+            yield from _along(case, mode)
+
+
+def _mean(values: Array, mode: int) -> Array:
+    return np.nan_to_num(values).mean(axis=mode, keepdims=True)
+
+
+def _neighbour_correlation(values: Array, mode: int) -> float:
+    values = np.nan_to_num(np.moveaxis(values, mode, 0))
+    return float(np.sum(values[1:] * values[:-1]) / (np.sum(values**2) + TINY))
+
+
+def _along(case: Case, mode: int) -> Iterator[Finding]:
+    from polyad.models.drift.model import Shifted, Warped
+    from polyad.models.parafac2.model import Parafac2
+
+    fit, labels = case.fit, case.cells.labels
+    rank = max(own.shape[-1] for own in fit.loadings.values())
+    along, samples = labels.modes[mode], labels.shape[case.sample]
+    shared = (
+        "preprocess",
+        "offsets",
+        "sample_mode",
+        *["constraints"] * isinstance(fit, ParalindFit),
+    )
+    kept = {name: own for name, own in case.model.settings().items() if name in shared}
+    drift = {"along": along, "by": fit.sample_mode, **kept}
+    parameters: dict[Any, int] = {
+        # One more component is what residuals of this kind most often ask for.
+        Parafac(rank + 1, **{k: v for k, v in kept.items() if k != "constraints"}): sum(
+            labels.shape
+        ),
+        Shifted(rank, synchronized=True, **drift): samples,
+        Shifted(rank, **drift): samples * rank,
+        Warped(rank, synchronized=True, segments=SEGMENTS, **drift): samples * (SEGMENTS + 1),
+        Parafac2(rank, varying=along, **kept): (samples - 1) * rank * (labels.shape[mode] - rank),
+    }
+    fits = case.refits(f"with drift along {along}", [(own, case.cells) for own in parameters])
+    merit = [case.merit(own, size) for own, size in zip(fits, parameters.values())]
+    # PARAFAC2 can absorb a missing component, so the evidence must come from shifts or warps.
+    shifted = fits[1 + int(np.argmin(merit[1:4]))]
+    if min(merit[1:4]) < merit[0] and shifted.loss < (1 - LEAST_GAIN) * fit.loss:
+        best = fits[1 + int(np.argmin(merit[1:]))]
+        yield Finding(
+            "drift",
+            f"Profiles drift along {along} from one sample to another: a {best.model.name} model "
+            f"of the same rank lowers the loss from {fit.loss:.5g} to {best.loss:.5g}.",
+            f"Try {best.model!r}.",
+            best.model,
+        )

@@ -1,0 +1,197 @@
+"""Refits under permissible recodings, and at the next lower measurement level."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from math import prod
+from typing import Any
+
+import numpy as np
+from scipy.stats import rankdata
+
+from polyad.adjust.scaling import OptimalScaling
+from polyad.cells import Cells
+from polyad.diagnostics.audit.case import Case
+from polyad.errors import InputError
+from polyad.labels import Labels, listed
+from polyad.linalg import Array, without
+from polyad.models import Model
+from polyad.preprocess import (
+    CalibrationCurve,
+    Center,
+    NeutralPoint,
+    ResponseFactor,
+    Scale,
+    apply_steps,
+)
+from polyad.preprocess.step import modes_setting, positions
+
+LEVELS = ("absolute", "ratio", "interval", "ordinal", "nominal")
+RECODINGS = 3
+MOST_CATEGORIES = 20
+"""With more distinct values in a set, a nominal fit could give each cell any value it likes."""
+BENDS = (np.exp, lambda z: z**3, np.arctan, lambda z: -np.exp(-z))
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """What the numbers are taken to mean, and the modes within whose levels they compare."""
+
+    level: str
+    within: tuple[int, ...]
+
+    @staticmethod
+    def of(model: Any, labels: Labels, level: Any, within: Any) -> "Measurement":
+        """As stated; otherwise as the model's own scaling and centring imply."""
+        sample, steps = labels.position(model.sample_mode), model.preprocess
+        implied = sorted({mode for step in steps for mode in step.scaled_modes(labels, sample)})
+        if model.scaling is not None:
+            implied = list(positions(model.scaling.within, labels))
+            if level is None:
+                own = model.scaling.level
+                level = own if own in LEVELS else "ordinal"
+        elif level is None:
+            centred = model.offsets or any(step.centred_terms(labels, sample) for step in steps)
+            level = "interval" if centred else "ratio"
+        if str(level).lower() not in LEVELS:
+            raise InputError(f"level must be one of {listed([*map(repr, LEVELS)])}, not {level!r}")
+        default = tuple(implied if model.scaling is not None else implied[:1])
+        modes = positions(modes_setting(within, "within"), labels, default)
+        if len(modes) == len(labels.modes):
+            raise InputError("within must leave out a mode, or no two cells could be compared")
+        return Measurement(level.lower(), tuple(sorted(modes)))
+
+    def names(self, labels: Labels) -> tuple[str, ...]:
+        """The modes of ``within``."""
+        return tuple(labels.modes[mode] for mode in self.within)
+
+    def phrase(self, labels: Labels) -> str:
+        """The level and the conditionality in words."""
+        where = f"each {' and '.join(self.names(labels))}" if self.within else "the whole array"
+        return f"{self.level} data within {where}"
+
+    def scaling(self, labels: Labels) -> OptimalScaling:
+        """The optimal scaling that is blind to the recodings of this level."""
+        names = self.names(labels)
+        return OptimalScaling(self.level, within=names[0] if len(names) == 1 else names or None)
+
+
+def recoded_jobs(case: Case, measurement: Measurement) -> list[tuple[Model[Any], Cells]]:
+    """The model with the data in other, equally valid numbers."""
+    if measurement.level == "absolute":
+        return []
+    # Outside information is stated in the data's own units, so it is applied first.
+    steps, external = case.model.preprocess, 0
+    while steps[external:] and isinstance(
+        steps[external], NeutralPoint | ResponseFactor | CalibrationCurve
+    ):
+        external += 1
+    cells = apply_steps(steps[:external], case.cells, case.fit.arrays)
+    model, rng = (
+        replace(case.model, preprocess=steps[external:]),
+        np.random.default_rng(case.options.seed),
+    )
+    return [(model, _recoded(cells, measurement, rng)) for _ in range(RECODINGS)]
+
+
+def _sets(values: Array, within: Sequence[int]) -> Array:
+    """A view with the modes of ``within`` first."""
+    return np.moveaxis(values, within, range(len(within)))
+
+
+def _observed_values(cells: Cells) -> Array:
+    return np.where(True if cells.observed is None else cells.observed, cells.values, np.nan)
+
+
+def _recoded(cells: Cells, measurement: Measurement, rng: np.random.Generator) -> Cells:
+    values = _observed_values(cells)
+    sets = _sets(values, measurement.within)
+    for place in np.ndindex(sets.shape[: len(measurement.within)]):
+        own = sets[place]
+        seen = ~np.isnan(own)
+        if seen.any():
+            own[seen] = _recode(own[seen], measurement.level, rng)
+    return cells.holding(values)
+
+
+def _recode(values: Array, level: str, rng: np.random.Generator) -> Array:
+    """Another permissible coding. Positive values stay positive, since a log may follow."""
+    unit, spread = 10 ** rng.uniform(-1, 1), values.std()
+    if level == "ratio" or not spread:
+        return unit * values
+    if level == "interval":
+        return unit * (values + spread * rng.uniform(0, 5))
+    ranks = rankdata(values, "dense")
+    if level == "nominal":
+        return unit * spread * (1.0 + rng.permutation(ranks.max()))[ranks - 1]
+    # Through the ranks, so that far-out values neither overflow nor merge.
+    bent = BENDS[rng.integers(len(BENDS))](4 * ranks / (ranks.max() + 1) - 2)
+    return unit * spread * ((bent - bent.min()) / bent.std() + rng.uniform(0.1, 5))
+
+
+def lower_level(case: Case, measurement: Measurement) -> Measurement | None:
+    """The next lower level, if it is one at which a fit can mean anything."""
+    if measurement.level == "nominal":
+        return None
+    lower = replace(measurement, level=LEVELS[LEVELS.index(measurement.level) + 1])
+    if lower.level == "nominal":
+        sets = _sets(_observed_values(case.cells), lower.within)
+        rows = np.sort(sets.reshape(*sets.shape[: len(lower.within)], -1))
+        if (np.diff(rows) > 0).sum(axis=-1).max() >= MOST_CATEGORIES:
+            case.skipped.append("The data have too many distinct values for a nominal refit.")
+            return None
+    return lower
+
+
+def lowered_job(case: Case, measurement: Measurement) -> tuple[Model[Any], Cells]:
+    """The model with optimal scaling, and with offsets in place of centring, which mixes ranks."""
+    arrays = {
+        name: (axes, 0 * values if name.startswith("step_") and "_mean_" in name else values)
+        for name, (axes, values) in case.fit.arrays.items()
+    }
+    cells = apply_steps(case.model.preprocess, case.cells, arrays)
+    return replace(with_scaling(case, measurement), preprocess=()), cells
+
+
+def bend(case: Case, measurement: Measurement) -> float:
+    """The share of the residual variance that smooth monotone transformations remove.
+
+    Ordinal fits cannot tell: with a threshold for each value, they fit small sets far too well.
+    """
+    jobs = [lowered_job(case, replace(measurement, level=own)) for own in ("interval", "spline")]
+    straight, bent = case.refits("with splines", jobs)
+    if straight is None or bent is None:
+        return 0.0
+    sets = prod(case.cells.labels.shape[mode] for mode in measurement.within)
+    losses = [(1 - fit.explained) * case.fit.record.total for fit in (straight, bent)]
+    return case.gain(losses[0], losses[1], sets * (bent.model.scaling.knots + 2))
+
+
+def with_scaling(case: Case, measurement: Measurement) -> Model[Any]:
+    """The model that is blind to the recodings of a level."""
+    labels, model = case.cells.labels, case.model
+    terms = [tuple(map(labels.position, term)) for term in model.offsets]
+    terms += [own for step in model.preprocess for own in step.centred_terms(labels, case.sample)]
+    offsets = [
+        tuple(labels.modes[m] for m in term) for term in {tuple(sorted(t)): 0 for t in terms}
+    ]
+    steps = [
+        step
+        for step in model.preprocess
+        if not (step.centred_terms(labels, case.sample) or step.scaled_modes(labels, case.sample))
+    ]
+    scaling = measurement.scaling(labels)
+    return replace(model, preprocess=steps, offsets=offsets, scaling=scaling)
+
+
+def invariant_model(case: Case, measurement: Measurement) -> Model[Any]:
+    """The simplest change of the model under which permissible recodings change nothing."""
+    labels, model = case.cells.labels, case.model
+    if measurement.level in ("ordinal", "nominal") or model.scaling is not None:
+        return with_scaling(case, measurement)
+    names = measurement.names(labels)
+    steps: list[Any] = [Scale(names[0] if len(names) == 1 else names, jointly=len(names) > 1)]
+    if measurement.level == "interval":
+        others = without(labels.modes, *measurement.within)
+        across = case.fit.sample_mode if case.fit.sample_mode in others else others[-1]
+        steps.insert(0, Center(across))
+    return replace(model, preprocess=[*model.preprocess, *steps])
