@@ -119,7 +119,7 @@ def fit(
         ),
     ] = None,
 ) -> None:
-    """Fit a model, and write the fit, CSV and Excel tables, and a plot."""
+    """Fit a model, and write the fit, a report, CSV and Excel tables, and a plot."""
     from polyad.cli import commands, inputs, placing
 
     options = {"starts": starts, "seed": seed, "tol": tol, "max_iter": max_iter}
@@ -216,6 +216,27 @@ def predict(
     commands.predict(
         fit, data, variable, output, weights, interferents, inputs.reading_options(read)
     )
+
+
+@app.command(epilog="Example: polyad report out/fit.nc study.nc -o report.html")
+def report(
+    fit: Annotated[Path, typer.Argument(help="A saved fit or calibration.")],
+    data: Data,
+    variable: Variable = None,
+    read: Reading = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help="The page.  [default: report.html beside the fit]"),
+    ] = None,
+    weights: Annotated[
+        str | None, typer.Option(help="The array that held the weights, for the model file.")
+    ] = None,
+) -> None:
+    """Write one web page about a fit: the verdict, plots, scores and methods."""
+    from polyad.cli import inputs, outputs
+    from polyad.cli.report import run
+
+    outputs.report([run(fit, data, output, variable, weights, inputs.reading_options(read))])
 
 
 def _option(text: str, metavar: str | None = None) -> Any:

@@ -59,7 +59,8 @@ def demo(output: Path) -> None:
             attrs={"polyad_version": polyad.__version__},
         ).to_netcdf(temporary, engine="h5netcdf")
     calibration.save(output / "calibration.nc")
-    report([output / "data.nc", output / "calibration.nc", *write_results(fitted, output)])
+    written = write_results(fitted, output, study.data, ModelFile(fitted.model, "X"))
+    report([output / "data.nc", output / "calibration.nc", *written])
 
 
 def info(path: Path, reading: Mapping[str, Any]) -> None:
@@ -134,7 +135,7 @@ def fit(
         )
         sys.exit(130)
     print(fitted)
-    report(write_results(fitted, output))
+    report(write_results(fitted, output, data, job))
 
 
 def rank(

@@ -1,7 +1,8 @@
 """Where results go, and what may be replaced."""
 
 import os
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from polyad.cli.inputs import load_fit
 from polyad.errors import InputError
 from polyad.io.export import csv_paths, export
 from polyad.io.files import reading, replacing
+from polyad.io.model_file import ModelFile
 from polyad.io.netcdf import open_netcdf
 from polyad.models import Fit
 
@@ -46,8 +48,8 @@ def require_no_input(output: Path, *inputs: Path) -> None:
             raise InputError(f"{output} would be read as a sample; choose another output")
 
 
-def write_results(fitted: Fit, folder: Path) -> list[Path]:
-    """Write the fit, its tables and its plot, and remove the tables of the fit that it replaces."""
+def write_results(fitted: Fit, folder: Path, data: Any, source: ModelFile) -> list[Path]:
+    """Write the fit, its tables, report and plot, and remove those of the fit that it replaces."""
     earlier: list[Path] = []
     with suppress(InputError):
         earlier = csv_paths(load_fit(folder / "fit.nc"), folder)
@@ -55,18 +57,31 @@ def write_results(fitted: Fit, folder: Path) -> list[Path]:
     tables = [*export(fitted, folder), *export(fitted, folder / "fit.xlsx")]
     for stale in set(earlier) - set(tables):
         stale.unlink(missing_ok=True)
-    matrices = [own for own in fitted.loadings.values() if own.ndim == 2]
-    if len(matrices) < len(fitted.modes) or not isinstance(getattr(fitted, "rank", None), int):
-        # The overview draws one set of components along every mode.
-        (folder / "loadings.png").unlink(missing_ok=True)
-        return [folder / "fit.nc", *tables]
-    write_figure(polyad.plot.overview(fitted), folder / "loadings.png")
-    return [folder / "fit.nc", folder / "loadings.png", *tables]
+    pages = {
+        folder / "report.html": lambda path: polyad.report(fitted, data, path, source=source),
+        folder / "loadings.png": lambda path: write_figure(polyad.plot.overview(fitted), path),
+    }
+    shown = [path for path, write in pages.items() if _written(path, write)]
+    return [folder / "fit.nc", *shown, *tables]
+
+
+def _written(path: Path, write: Callable[[Path], Any]) -> bool:
+    """Write a view of a saved fit. No fault in it may hide that the fit is safe."""
+    try:
+        path.unlink(missing_ok=True)
+        write(path)
+    except Exception as error:
+        reason = str(error) or type(error).__name__
+        print(f"The fit is saved, but {path} could not be written: {reason}", file=sys.stderr)
+        return False
+    return True
 
 
 def write_figure(figure: Any, path: Path) -> None:
     """Write a Matplotlib figure."""
-    with replacing(path) as temporary:
+    from polyad.plot.style import without_font_warnings
+
+    with replacing(path) as temporary, without_font_warnings():
         figure.savefig(temporary, dpi=110)
 
 

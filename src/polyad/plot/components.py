@@ -24,8 +24,6 @@ from polyad.plot.style import (
     zero_line,
 )
 
-__all__ = ["columns", "given_or_new", "loadings", "overview", "require_result", "scores"]
-
 MOST_PROFILES = 12
 MOST_COLUMNS = 40
 MOST_NAMED = 30

@@ -83,7 +83,7 @@ def _squares(matrix: xr.DataArray, label: str, ax: Axes) -> Axes:
         for row, place, cell, half in zip(rows, places, cells, halves):
             if half > 0.045:
                 text, below = f"{cell:.3g}".replace("-", "−"), (half + 0.13) * (half < 0.3)
-                ax.text(place, row + below, text, ha="center", va="center", size="x-small")
+                ax.text(float(place), row + below, text, ha="center", va="center", size="x-small")
     for mode, upright in zip(matrix.dims, (True, False)):
         Levels.of(matrix, mode, discrete=True).mark(ax, upright)
     ax.set(xlim=(-0.6, values.shape[1] - 0.4), ylim=(len(values) - 0.4, -0.6))

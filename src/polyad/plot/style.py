@@ -1,6 +1,8 @@
 """What all plots share. Users' labels are never typeset as mathematics, nor left out of legends."""
 
-from collections.abc import Hashable, Sequence
+import warnings
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
@@ -53,6 +55,14 @@ def require_result(given: object, kind: str, function: str) -> None:
     """Raise unless a plot was given a result of the class with this name."""
     if kind not in (own.__name__ for own in type(given).__mro__):
         raise InputError(f"this plot draws the result of {function}, not a {type(given).__name__}")
+
+
+@contextmanager
+def without_font_warnings() -> Iterator[None]:
+    """Draw without a warning for each character of a label that the font lacks."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        yield
 
 
 def with_units(name: Hashable, units: Any) -> str:
@@ -169,6 +179,7 @@ class Levels:
         self, ax: Axes, values: Array, place: int, doubtful: bool = False, **more: Any
     ) -> None:
         """One series: a curve, or points. A doubtful one is pale and thick."""
+        style: dict[str, Any]
         if self.names is None:
             style = dashes(place) | ({"linewidth": 4, "alpha": 0.4} if doubtful else {})
         else:

@@ -1,0 +1,125 @@
+"""The plots of a report, as pictures inside the page."""
+
+import io
+from base64 import b64encode
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
+
+from matplotlib import style
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from PIL import Image
+
+from polyad import plot
+from polyad.diagnostics.residual_parts import sample_slabs
+from polyad.eem.record import AXES
+from polyad.plot.components import drawn_modes
+from polyad.plot.landscapes import PARTS, residual_levels, slab_part
+from polyad.plot.style import as_text, with_legend, without_font_warnings
+from polyad.reports.evidence import Evidence, attempt
+
+DPI, PIXELS_PER_INCH = 150, 96
+WIDTH, HEIGHT, MARGIN = 4.0, 2.4, 2.2
+"""Of the axes, in inches. The margin has room for any label, and what is empty is cut off."""
+MOST_LANDSCAPES = 8
+Panel = tuple[str, Callable[..., Any]]
+"""A caption, and the function that draws in ``ax``."""
+
+
+@dataclass(frozen=True)
+class Picture:
+    """A PNG in base 64, and its size on the page."""
+
+    png: str
+    width: int
+    height: int
+
+
+def sections(evidence: Evidence) -> dict[str, list[tuple[str, Picture | str]]]:
+    """Under each heading, each caption with its picture, or the reason why there is none."""
+    groups = {
+        "Components": _loadings(evidence.fit),
+        "Other parts of the model": _parts(evidence.fit),
+        "Residuals": _residuals(evidence),
+    }
+    # The page must look the same whatever style the caller's own plots have.
+    with style.context("default"), without_font_warnings():
+        return {
+            heading: [(caption, attempt(partial(_picture, draw))) for caption, draw in panels]
+            for heading, panels in groups.items()
+        }
+
+
+def _loadings(fit: Any) -> Iterator[Panel]:
+    for mode in sorted(drawn_modes(fit), key=lambda mode: mode == fit.sample_mode):
+        if mode != fit.sample_mode:
+            yield (
+                f"Loadings: the shape of each component in {mode}.",
+                partial(plot.loadings, fit, mode),
+            )
+        elif len(fit.scores) > 1:
+            yield "Scores: how much of each component each sample has.", partial(plot.scores, fit)
+    if set(fit.modes) - {fit.sample_mode} == set(AXES) and isinstance(fit.rank, int):
+        for number in range(min(fit.rank, MOST_LANDSCAPES)):
+            yield f"The landscape of component {number}.", partial(plot.component, fit, number)
+
+
+def _parts(fit: Any) -> Iterator[Panel]:
+    squares = "Filled squares are positive, and hollow ones negative."
+    for mode in getattr(fit, "dependent_modes", []):
+        caption = f"H of {mode}: the profiles that make up each component. {squares}"
+        yield caption, partial(plot.dependencies, fit, mode)
+    if hasattr(fit, "core"):
+        yield f"The core: how the components combine. {squares}", partial(plot.core, fit)
+    if hasattr(fit, "warps"):
+        for number in range(1 if fit.model.synchronized else min(fit.rank, MOST_LANDSCAPES)):
+            yield (
+                "Warps: how far each time moves; positive is later.",
+                partial(plot.warps, fit, number),
+            )
+    elif hasattr(fit, "shifts"):
+        yield "Shifts: positive is later.", partial(plot.shifts, fit)
+    for term in fit.offsets:
+        caption = f"Offsets by {' and '.join(term)}." if term else "The constant offset."
+        yield caption, partial(plot.offsets, fit, term)
+    if fit.transformations:
+        yield "What optimal scaling made of each value.", partial(plot.transformations, fit)
+
+
+def _residuals(evidence: Evidence) -> Iterator[Panel]:
+    fit, worst = evidence.fit, evidence.worst_sample
+    tested = not isinstance(evidence.outliers, str)
+    if tested:
+        caption = "Samples above the line fit badly; those to its right have much influence."
+        yield caption, partial(plot.outliers, evidence.outliers)
+    for mode, sums in zip(fit.modes, evidence.sums):
+        if sums.size > 1 and not (tested and mode == fit.sample_mode):
+            yield f"The size of the residuals by {mode}.", partial(residual_levels, fit, sums)
+    slabs = cache(partial(sample_slabs, fit, evidence.data, worst))
+    name = f"{fit.sample_mode} {as_text(fit.scores[fit.sample_mode].values[worst], None)}"
+    captions = (
+        f"The data of {name}" + (", which fits worst." if len(fit.scores) > 1 else "."),
+        "The model of the same.",
+        "Their difference. Noise looks like grain; peaks and ridges are what the model missed.",
+    )
+    for part, caption in zip(PARTS, captions):
+        yield caption, lambda ax, part=part: slab_part(fit, worst, slabs(), part, ax)
+
+
+def _picture(draw: Callable[..., Any]) -> Picture:
+    """One drawing and a crop, which costs half of what a layout engine does."""
+    width, height = WIDTH + 2 * MARGIN, HEIGHT + 2 * MARGIN
+    figure = Figure((width, height), DPI, facecolor="none")
+    canvas: Any = FigureCanvasAgg
+    ax = figure.add_axes((MARGIN / width, MARGIN / height, WIDTH / width, HEIGHT / height))
+    draw(ax=ax)
+    with_legend(ax, above=True)
+    drawn = Image.frombuffer("RGBA", *reversed(canvas(figure).print_to_buffer()))
+    drawn = drawn.crop(drawn.getbbox())
+    image, file = Image.new("RGB", (drawn.width + 8, drawn.height + 8), "white"), io.BytesIO()
+    image.paste(drawn, (4, 4), drawn)
+    image.save(file, "png", compress_level=3)
+    size = (round(pixels * PIXELS_PER_INCH / DPI) for pixels in image.size)
+    return Picture(b64encode(file.getvalue()).decode(), *size)
