@@ -3,31 +3,36 @@
 from typing import Any
 from weakref import WeakKeyDictionary
 
+import numpy as np
+
 from polyad.diagnostics.uniqueness import uniqueness
-from polyad.errors import InputError
 from polyad.models import Fit, ParalindFit
 from polyad.models.identify.verdict import NOT_UNIQUE, Verdict
 
-UNTESTED, SURPLUS, DEGENERATE = "not tested", "surplus", "degenerate"
-_VERDICTS: "WeakKeyDictionary[Fit, Verdict | None]" = WeakKeyDictionary()
+UNTESTED, MAY_MIX, SURPLUS, DEGENERATE = "not tested", "may mix", "surplus", "degenerate"
+QUICK_RANK, QUICK_LOADINGS = 3, 5000
+"""The bands of a larger curve resolution can take minutes, and no plot should wait for that."""
+_VERDICTS: "WeakKeyDictionary[Fit, Verdict]" = WeakKeyDictionary()
 
 
 def verdict_on(fit: Fit) -> Verdict | None:
     """What ``uniqueness`` finds, if it covers the fit and is quick."""
     if isinstance(fit, ParalindFit):
         return fit.summary_verdict
+    if fit.model.name != "mcr":
+        return None
+    size = sum(int(own.count()) for own in fit.loadings.values())
+    if fit.scores.shape[1] > QUICK_RANK or size > QUICK_LOADINGS:
+        return None
     if fit not in _VERDICTS:
-        try:
-            _VERDICTS[fit] = uniqueness(fit).verdict
-        except InputError:
-            _VERDICTS[fit] = None
+        _VERDICTS[fit] = uniqueness(fit).verdict
     return _VERDICTS[fit]
 
 
 def doubts(fit: Fit, mode: int) -> list[str]:
     """For each component of a mode, why its loadings are in doubt; empty if they are not.
 
-    PARAFAC2 and the drift models have no test, so they are doubted only where theory says so.
+    Where there is no quick test, they are doubted only if theory says so.
     """
     own: Any = fit
     loadings = fit.scores if fit.modes[mode] == fit.sample_mode else fit.loadings[mode]
@@ -59,4 +64,9 @@ def _by_theory(fit: Any, mode: int) -> str:
         return NOT_UNIQUE if few or fit._shared_are_dependent() else ""
     if fit.model.name in ("shifted", "warped"):
         return NOT_UNIQUE if len(fit.modes) == 2 and fit.model.synchronized else ""
+    if fit.model.name == "mcr":
+        kinetics = fit.model.kinetics
+        governed = kinetics is not None and len(kinetics.absorbing) == fit.rank
+        settled = governed and not fit.exchangeable and np.isfinite(fit.rate_errors).all()
+        return "" if settled else MAY_MIX
     return UNTESTED

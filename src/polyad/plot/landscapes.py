@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
 
 from polyad.diagnostics.doubts import doubts
 from polyad.diagnostics.residual_parts import residual_sums, sample_slabs
@@ -125,7 +126,8 @@ def surface(
     )
     across.mark(ax)
     up.mark(ax, upright=True)
-    ax.figure.colorbar(mesh, ax=ax, pad=0.03).set_label(label, parse_math=False)
+    bar = ax.figure.colorbar(mesh, ax=ax, pad=0.03, ticks=MaxNLocator(4))
+    bar.set_label(label, parse_math=False)
     return ax
 
 

@@ -115,7 +115,7 @@ def with_legend(ax: Axes, above: bool = False) -> Axes:
     place["ncols"] = 1 + (len(lines) - 1) // LEGEND_ROWS
     if above:
         across = max(1, LEGEND_CHARACTERS // (8 + max(map(len, names))))
-        place = {"loc": 3, "bbox_to_anchor": (0, 1.04), "ncols": across, "borderaxespad": 0}
+        place = {"loc": 3, "bbox_to_anchor": (0, 1.07), "ncols": across, "borderaxespad": 0}
     # Left to itself, a legend drops names that begin with an underscore, and typesets dollars.
     legend = ax.legend(
         lines, ["-"] * len(lines), fontsize="small", frameon=False, handlelength=3, **place

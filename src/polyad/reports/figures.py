@@ -45,7 +45,7 @@ def sections(evidence: Evidence) -> dict[str, list[tuple[str, Picture | str]]]:
         "Residuals": _residuals(evidence),
     }
     # The page must look the same whatever style the caller's own plots have.
-    with style.context("default"), without_font_warnings():
+    with style.context(["default", {"axes.titley": 1.0}]), without_font_warnings():
         return {
             heading: [(caption, attempt(partial(_picture, draw))) for caption, draw in panels]
             for heading, panels in groups.items()
@@ -114,6 +114,8 @@ def _picture(draw: Callable[..., Any]) -> Picture:
     figure = Figure((width, height), DPI, facecolor="none")
     canvas: Any = FigureCanvasAgg
     ax = figure.add_axes((MARGIN / width, MARGIN / height, WIDTH / width, HEIGHT / height))
+    # Ticks are most of the cost.
+    ax.locator_params(nbins=5)
     draw(ax=ax)
     with_legend(ax, above=True)
     drawn = Image.frombuffer("RGBA", *reversed(canvas(figure).print_to_buffer()))

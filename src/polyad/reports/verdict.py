@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from polyad.diagnostics.doubts import DEGENERATE, SURPLUS, UNTESTED, doubts, verdict_on
+from polyad.diagnostics.doubts import DEGENERATE, MAY_MIX, SURPLUS, UNTESTED, doubts, verdict_on
 from polyad.labels import listed
 from polyad.models import ParalindFit
 from polyad.models.identify.verdict import BOUNDED, NOT_UNIQUE, SURFACE
@@ -19,6 +19,8 @@ MOST_NAMED = 20
 MEANINGS = {
     NOT_UNIQUE: "other mixtures fit just as well, so the plots show one choice of many",
     BOUNDED: "other mixtures fit just as well, within a range that the constraints set",
+    MAY_MIX: "in curve resolution other mixtures usually fit just as well; polyad.uniqueness "
+    "finds their range, which takes too long for a report",
     SURFACE: "only noise or a small model error tells the components apart",
     SURPLUS: "this is no more than noise",
     DEGENERATE: "the components cancel each other and mean nothing",
@@ -155,7 +157,8 @@ def _uniqueness(fit: Any) -> Answer:
         reasons.append(f"In {listed(firm)}, every component is unique.")
     reasons.append("The plots draw those in doubt pale and thick.")
     none = all(all(own) for own in by_mode.values())
-    return Answer(question, Grade.CHECK, "No." if none else "Only in part.", reasons)
+    short = "Probably not." if kinds == {MAY_MIX} else "No." if none else "Only in part."
+    return Answer(question, Grade.CHECK, short, reasons)
 
 
 def _samples(evidence: Evidence) -> Answer:
