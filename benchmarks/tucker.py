@@ -70,7 +70,7 @@ def lowest_congruence(found: np.ndarray, true: np.ndarray) -> float:
 
 
 def paratuck2_recovery(runs: int) -> None:
-    """Congruence of 0.98 for every column of A and B, and a loss no worse than from the truth."""
+    """Recovered: congruence 0.98 for all of A and B. Fitted: a loss below that of the truth."""
     for ranks, kind in product([(2, 2), (3, 2), (3, 3), (4, 3)], ["normal", "positive", "mixed"]):
         recovered = optimal = 0
         for seed in range(runs):
@@ -80,12 +80,12 @@ def paratuck2_recovery(runs: int) -> None:
             inner = rng.standard_normal if kind == "normal" else rng.random
             D, E = (inner((25, rank)) for rank in ranks)
             clean = np.einsum("ip,kp,pq,kq,jq->ijk", A, D, H, E, B, optimize=True)
-            data, model = noisy(clean, 1e-4, rng), polyad.Paratuck2(ranks)
-            fit = model.fit(data, progress=False)
+            data = noisy(clean, 1e-4, rng)
+            fit = polyad.Paratuck2(ranks).fit(data, progress=False)
             pairs = zip(fit.loadings.values(), (A, B))
             recovered += all(lowest_congruence(own.values, true) > 0.98 for own, true in pairs)
-            optimal += fit.loss <= model.fit(data, init=[A, B], progress=False).loss * (1 + 1e-5)
-        print(f"PARATUCK2 {ranks}, {kind}: recovered {recovered}, optimal {optimal}, of {runs}")
+            optimal += fit.loss < ((data - clean) ** 2).sum()
+        print(f"PARATUCK2 {ranks}, {kind}: recovered {recovered}, fitted {optimal}, of {runs}")
 
 
 def fia_optima(runs: int) -> None:

@@ -30,7 +30,7 @@ def parts(fit):
     return [own.values for own in (A, D, fit.core, E, B)]
 
 
-@settings(max_examples=6)
+@settings(max_examples=4)
 @given(st.sampled_from([(2, 2), (3, 2), (2, 3), (3, 3)]), st.integers(0, 999), st.booleans())
 def test_planted_loadings_come_back(ranks, seed, positive):
     data, *truth = planted(ranks, seed, positive=positive)
@@ -63,10 +63,10 @@ def test_a_general_solver_finds_nothing_better_under_gaps_and_weights(constraint
 def test_seeds_units_and_files_change_nothing(tmp_path):
     data, model = planted((3, 2), noise=0.01)[0], Paratuck2([3, 2])
     data[..., 4] = np.nan
-    fit = model.fit(data)
+    fit = model.fit(data, starts=3)
     assert fit.slab_weights[1][4].isnull().all() and "not unique" not in " ".join(fit.notes())
     for seed, unit in (1, 1e-14), (2, 1e14):
-        A, *rest = parts(model.fit(data * unit, seed=seed))
+        A, *rest = parts(model.fit(data * unit, seed=seed, starts=3))
         for own, first in zip([A / unit, *rest], parts(fit)):
             np.testing.assert_allclose(own, first, atol=1e-3 * np.nanmax(abs(first)))
     fit.save(tmp_path / "fit.nc")

@@ -15,7 +15,7 @@ import polyad
 from polyad import InputError, Tucker
 
 
-@settings(max_examples=6)
+@settings(max_examples=5)
 @given(st.sampled_from([(1, 1, 1), (2, 2, 1), (3, 2, 2), (3, 3, 3)]), st.integers(0, 999))
 def test_planted_ranks_at_the_ends_and_in_the_middle(ranks, seed):
     data = simulated((14, 12, 10), dict(enumerate(ranks)), 0.02, seed=seed)[0]

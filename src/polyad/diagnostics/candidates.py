@@ -22,6 +22,8 @@ SCREENING_STEPS, THOROUGH_STEPS = 16, 1000
 SLOW_SCREENING_STEPS = 100
 """For the models whose starts are not direct solutions."""
 VALIDATION_STEPS = 200
+COUNTED = ("loadings_", "delays")
+"""The arrays that hold the parameters of a model that has no count of its own."""
 ENOUGH_HELD_OUT = 10_000
 # Losses below this share of the total differ by where their fits stopped, not by their models.
 NEGLIGIBLE_LOSS = 1e-13
@@ -114,9 +116,7 @@ class Examiner:
         if isinstance(fit, CoreFit):
             return fit.parameters
         if not isinstance(fit, ParalindFit):
-            own = [
-                values for name, (_, values) in fit.arrays.items() if name.startswith("loadings_")
-            ]
+            own = [values for name, (_, values) in fit.arrays.items() if name.startswith(COUNTED)]
             return int(sum(np.isfinite(values).sum() for values in own)) - fit.rank * (len(own) - 1)
         model: Any = fit.model
         blocks = enumerate(model._blocks(self.cells))
@@ -134,11 +134,17 @@ class Examiner:
         candidate.fit, candidate.core_consistency = found.fit, found.core_consistency
         candidate.thorough = True
 
+    def freedom(self, candidate: Candidate) -> int:
+        """The residual degrees of freedom. Centring and offsets use up some."""
+        arrays = candidate.fit.arrays.items()
+        means = [own for name, (_, own) in arrays if name.startswith("offset_") or "_mean_" in name]
+        return self.observed - candidate.parameters - sum(int(np.isfinite(m).sum()) for m in means)
+
     def step(self, simpler: Candidate | None, richer: Candidate) -> Step:
         """The step between two candidates, or from no model at all."""
         before = 1.0 if simpler is None else simpler.unexplained
         extra = max(richer.parameters - (0 if simpler is None else simpler.parameters), 1)
-        freedom = self.observed - richer.parameters
+        freedom = self.freedom(richer)
         variance = richer.unexplained / freedom if freedom > 0 else np.inf
         # A component fitted to unit noise explains at most about (Σ √size)², which is more than
         # its Σ size parameters: it picks the best of many directions.

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from polyad.constraints import Block, NonNeg
+from polyad.constraints import Block
 from polyad.engine import State
 from polyad.linalg import Array, norms
-from polyad.models.paratuck2.core import slab_cores
+from polyad.models.paratuck2.core import slab_cores, slabs_are_free
 from polyad.models.tucker.conventions import Solution, by_size
 
 BALANCING_ROUNDS = 60
@@ -39,13 +39,9 @@ def standardise(
     return found.factors, (found.core, *(own[None] for own in weights))
 
 
-def _slabs_are_free(sides: Sequence[Block]) -> bool:
-    return all(isinstance(own, NonNeg) for own in sides[0].constraints)
-
-
 def balanced_slabs(weights: Sequence[Array], sides: Sequence[Block], like: Array) -> list[Array]:
     """D and E with equal mean squares in each slab, and D on the side of the vector ``like``."""
-    if not _slabs_are_free(sides):
+    if not slabs_are_free(sides):
         return list(weights)
     left, right = (np.sqrt((own**2).mean(axis=0)) for own in weights)
     alive = left * right > 0
@@ -64,7 +60,7 @@ def _balanced_columns(
     def divide(side: int, by: Array) -> None:
         weights[side], scales[side] = weights[side] / by[:, None], scales[side] * by
 
-    for _ in range(BALANCING_ROUNDS if _slabs_are_free(sides) else 1):
+    for _ in range(BALANCING_ROUNDS if slabs_are_free(sides) else 1):
         weights = balanced_slabs(weights, sides, scales[0])
         for side, block in enumerate(sides):
             size = np.sqrt((weights[side] ** 2).mean(axis=1))

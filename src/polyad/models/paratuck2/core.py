@@ -1,10 +1,12 @@
 """The core D_k H E_k of each slab k."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from polyad.constraints import Block
+from polyad.constraints import Block, NonNeg
 from polyad.engine import State
-from polyad.linalg import Array, identity, per_level, solve_rows, times_rows
+from polyad.linalg import TINY, Array, identity, per_level, solve_rows, times_rows
 from polyad.models.tucker.core import Core, Derivatives
 from polyad.models.tucker.equations import CoreEquations, Layout
 
@@ -15,11 +17,18 @@ def slab_cores(parameters: State) -> Array:
     return shared[..., None] * left[:, :, None] * right[:, None]
 
 
+def slabs_are_free(sides: Sequence[Block]) -> bool:
+    """Whether each slab's D and E can exchange a positive factor, whatever other slabs do."""
+    return all(isinstance(own, NonNeg) for own in sides[0].constraints)
+
+
 class Rescaled(Core):
     """The parameters are H, and D and E as (start, component, slab)."""
 
+    draws = 8
+
     def __init__(self, left: Block, right: Block) -> None:
-        self.sides = left, right
+        self.sides, self._rng = (left, right), np.random.default_rng(0)
         self.layout = Layout((left.rank, right.rank, len(left.axis.points)), (0, 1))
         self.live, self.local_count = np.arange(left.rank * right.rank), left.rank + right.rank
         rows, columns = np.unravel_index(self.live, self.layout.ranks)
@@ -30,7 +39,9 @@ class Rescaled(Core):
 
     def drawn(self, starts: int, rng: np.random.Generator, positive: bool) -> State:
         shared = rng.standard_normal((starts, *self.layout.ranks))
-        sides = (rng.uniform(0.5, 1.5, (starts, own.rank, self.layout.slabs)) for own in self.sides)
+        sides = [rng.uniform(0.5, 1.5, (starts, own.rank, self.layout.slabs)) for own in self.sides]
+        for own, block in zip(sides, self.sides):
+            own[1::2] *= rng.choice([-1, 1], own[1::2].shape) if block.free else 1
         return (abs(shared) if positive else shared, *sides)
 
     def _slopes(self, parameters: State, side: int) -> Array:
@@ -58,7 +69,33 @@ class Rescaled(Core):
     def with_weights(
         self, parameters: State, matrix: Array, target: Array, penalty: float
     ) -> State:
-        """The parameters with the best D for E, and then the best E for that D."""
+        """The parameters with better D and E.
+
+        Each slab has local minima of its own, between which signs would have to change. So each
+        also tries a fresh start, and keeps the better end.
+        """
+        kept = self._alternated(parameters, matrix, target, penalty)
+        if not slabs_are_free(self.sides):
+            return kept
+        shared, left, right = kept
+        drawn = self._rng.standard_normal(right.shape) * abs(right).mean(axis=2, keepdims=True)
+        fresh: State = shared, left, np.where(self.sides[1].signed[:, None], abs(drawn), drawn)
+        for _ in range(2):
+            fresh = self._alternated(fresh, matrix, target, penalty)
+        before, after = (self.slab_gains(own, matrix, target) for own in (kept, fresh))
+        # The factor that D and E can exchange stays as it was, as mixing needs.
+        ratio = np.sqrt(((right**2).sum(axis=1) + TINY) / ((fresh[2] ** 2).sum(axis=1) + TINY))
+        ratio = np.copysign(np.where(right.any(axis=1), ratio, 1.0), (right * fresh[2]).sum(axis=1))
+        better, ratio = (after > before + 1e-12 * abs(before))[:, None], ratio[:, None]
+        ratio = np.where(better, ratio, 1.0)
+        return (
+            shared,
+            np.where(better, fresh[1] / ratio, left),
+            np.where(better, fresh[2] * ratio, right),
+        )
+
+    def _alternated(self, parameters: State, matrix: Array, target: Array, penalty: float) -> State:
+        """The best D for E, and then the best E for that D."""
         updated = list(parameters)
         for side, block in enumerate(self.sides):
             slopes = self._slopes(tuple(updated), side)

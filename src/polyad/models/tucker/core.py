@@ -41,6 +41,8 @@ class Core(ABC):
     local_count: int
     free = False
     """Whether it can take up any mixing of the components."""
+    draws = 4
+    """How many random starts to screen for each one that is kept, unless the core is free."""
     scalable = True
     """Whether its first array can carry the scale of the data."""
 
@@ -136,7 +138,8 @@ class Patterned(Core):
 
     def _pivoted(self, gram: Array, target: Array, loose: Array) -> Array:
         """The non-negative solution, from the last one's zeros, which are nearly always right."""
-        found, left = np.empty(target.shape), np.arange(len(target))
+        found = np.empty(target.shape)
+        left: Array = np.arange(len(target))
         for _ in range(PIVOT_ROUNDS):
             found[left] = own = solve_rows(*_restricted(gram, target, loose))
             pulled = target - times_rows(gram, own) > 1e-12 * abs(target)

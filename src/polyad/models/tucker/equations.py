@@ -86,7 +86,9 @@ class CoreEquations:
         layout, mask = self.layout, self.mask
         places = dict(zip(layout.modes, np.unravel_index(cells, layout.ranks)))
         if mask is None:
-            return product([self.grams[m][:, None, at[:, None], at] for m, at in places.items()])
+            return product([self.grams[m].take(at, 1).take(at, 2) for m, at in places.items()])[
+                :, None
+            ]
         pairs = {m: _pair_products(f, mask.shape[m] == 1) for m, f in self.factors.items()}
         chosen = [pair_places(layout.shape[m])[2][at[:, None], at] for m, at in places.items()]
         index = np.ravel_multi_index(chosen, [own.shape[1] for own in pairs.values()])

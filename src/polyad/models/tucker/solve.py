@@ -31,7 +31,6 @@ CLEAR_GAP = 1.5
 """Compression is trusted where the last wanted direction is this much stronger than a spare one."""
 NOISY_SEARCH_COST = 1e7
 PLAIN_SWEEPS = 5
-DRAWS_A_START = 4
 SCREENING = Rule(tol=1e-5, max_iter=25)
 
 Spectra = Mapping[int, tuple[Array, Array]]
@@ -154,7 +153,7 @@ def _carrier(problem: CoreProblem) -> int:
 
 def _screened(rough: CoreProblem, spectra: Spectra, starts: int, rng: np.random.Generator) -> State:
     """The most promising of several times as many random starts, after a short run."""
-    count = starts * (1 if rough.core.free else DRAWS_A_START)
+    count = starts * (1 if rough.core.free else rough.core.draws)
     state = list(_drawn(rough, count, rng))
     for place, (mode, block) in enumerate(rough.blocks.items()):
         if not block.constraints:
