@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from polyad.diagnostics.candidates import Candidate, Examiner
+from polyad.diagnostics.criteria import CLEAR_OF_NOISE
 from polyad.errors import InputError, whole_number
 from polyad.labels import Labels
 from polyad.models.paratuck2.model import Paratuck2
@@ -102,17 +103,22 @@ class Hull:
 
     @property
     def elbow(self) -> int:
-        """The place of the sharpest bend."""
-        return max(self.real, key=self.scree.__getitem__, default=0)
+        """The place where the hull bends down to the level of noise, or else its sharpest bend."""
+        real = self.real
+        if real and not self.open_ended and self.scree[real[-1]] >= CLEAR_OF_NOISE:
+            return real[-1]
+        return max(real, key=self.scree.__getitem__, default=0)
 
     def explain(self, names: Mapping[Candidate, str]) -> tuple[str, list[str]]:
         """The reason for the choice, and the evidence that points another way."""
         place, conflicts = self.elbow, []
         chosen = self.points[place]
         name = f"{names[chosen].capitalize()} ({100 * chosen.fit.explained:.5g}% explained)"
+        last = self.real[-1:] == [place] and not self.open_ended
         if place:
+            where = "last bend before noise" if last else "sharpest bend"
             reason = (
-                f"{name} is at the sharpest bend of the convex hull: a parameter gains "
+                f"{name} is at the convex hull's {where}: a parameter gains "
                 f"{self.scree[place]:.3g} times as much before it as after it."
             )
         elif self.gains[0] > 1:
@@ -121,9 +127,9 @@ class Hull:
             reason = f"No candidate gains more than noise would; {name.lower()} is the simplest."
         if others := [other for other in self.real if other != place]:
             second = max(others, key=self.scree.__getitem__)
-            if 2 * self.scree[second] > self.scree[place]:
+            if (2 - last) * self.scree[second] > self.scree[place]:
                 close = names[self.points[second]].capitalize()
-                conflicts.append(f"{close} bends nearly as sharply ({self.scree[second]:.3g}).")
+                conflicts.append(f"{close} is at a sharp bend too ({self.scree[second]:.3g}).")
             if others[-1] > place:
                 richest = names[self.points[others[-1]]]
                 conflicts.append(f"Candidates up to {richest} still gain more than noise would.")

@@ -70,7 +70,7 @@ def choose_rank(
 
     The share explained, core consistency, the agreement of starts, a split-half analysis and
     cross-validation each vote, and the largest candidate that stands is chosen. Among Tucker or
-    PARATUCK2 models, it is the one at the sharpest bend of the convex hull.
+    PARATUCK2 models, it is one at a sharp bend of the convex hull.
 
     Parameters
     ----------

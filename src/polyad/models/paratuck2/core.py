@@ -25,7 +25,7 @@ def slabs_are_free(sides: Sequence[Block]) -> bool:
 class Rescaled(Core):
     """The parameters are H, and D and E as (start, component, slab)."""
 
-    draws = 8
+    gains_from_levelling = True
 
     def __init__(self, left: Block, right: Block) -> None:
         self.sides, self._rng = (left, right), np.random.default_rng(0)

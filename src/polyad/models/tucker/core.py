@@ -41,8 +41,8 @@ class Core(ABC):
     local_count: int
     free = False
     """Whether it can take up any mixing of the components."""
-    draws = 4
-    """How many random starts to screen for each one that is kept, unless the core is free."""
+    gains_from_levelling = False
+    """Whether half of the starts should come from data whose directions are equally strong."""
     scalable = True
     """Whether its first array can carry the scale of the data."""
 

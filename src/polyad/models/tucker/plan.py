@@ -14,10 +14,9 @@ from polyad.models.base import Model
 from polyad.models.multilinear.solve import EXACT_SEARCH_COST
 from polyad.models.options import Options
 from polyad.models.plan import F, Plan
-from polyad.models.tucker.core import Core
 from polyad.models.tucker.problem import Structure
 from polyad.models.tucker.products import View, expanded
-from polyad.models.tucker.solve import Start, solve
+from polyad.models.tucker.solve import DRAWS_A_START, Start, solve
 from polyad.operands import Data
 from polyad.operands.compressed import SPARE_DIRECTIONS
 
@@ -72,7 +71,7 @@ def require_room(cells: Cells, ranks: Mapping[int, int], starts: int) -> None:
         partial = max(size * rank * (rank + 1) / shape[mode] for mode, rank in ranks.items())
     together = starts if starts * size * sum(ranks.values()) <= EXACT_SEARCH_COST else 1
     require_memory(
-        8.0 * (starts * (Core.draws * small + 20 * core) + 3 * together * partial),
+        8.0 * (starts * (DRAWS_A_START * small + 20 * core) + 3 * together * partial),
         f"a core of {core:,} cells from {starts} starts",
         "lower the ranks or the number of starts, or reduce more modes",
     )

@@ -108,7 +108,10 @@ class CoreProblem(Problem):
     def _point(self, factors: Factors, parameters: State, loss: Array, squares: Array) -> Point:
         magnitude = self.total + squares.sum(axis=1)
         rounding = ROUNDING * magnitude
-        if self.view.real and (loss < GRAM_LOSS_SHARE * magnitude).any():
+        if not self.view.real:
+            # A compression has no residuals to tell exact fits apart by.
+            loss = np.where(loss > 4 * rounding, loss, 0.0)
+        elif (loss < GRAM_LOSS_SHARE * magnitude).any():
             loss = self.view.misfit(factors, self.core.value(parameters))
             rounding = ROUNDING * np.sqrt(loss) * np.sqrt(magnitude)
         return Point(

@@ -24,12 +24,13 @@ from polyad.linalg import TINY, Array, unit_rows
 from polyad.models.multilinear.solve import EXACT_SEARCH_COST
 from polyad.models.options import Options
 from polyad.models.tucker.problem import CoreProblem, Structure, orthonormal
-from polyad.models.tucker.products import View, slab_products
-from polyad.operands import Compressed, Data, compress
+from polyad.models.tucker.products import View, along, slab_products
+from polyad.operands import Compressed, Data, Dense, compress
 
 CLEAR_GAP = 1.5
 """Compression is trusted where the last wanted direction is this much stronger than a spare one."""
 NOISY_SEARCH_COST = 1e7
+DRAWS_A_START = 4
 PLAIN_SWEEPS = 5
 SCREENING = Rule(tol=1e-5, max_iter=25)
 
@@ -153,18 +154,47 @@ def _carrier(problem: CoreProblem) -> int:
 
 def _screened(rough: CoreProblem, spectra: Spectra, starts: int, rng: np.random.Generator) -> State:
     """The most promising of several times as many random starts, after a short run."""
-    count = starts * (1 if rough.core.free else rough.core.draws)
-    state = list(_drawn(rough, count, rng))
-    for place, (mode, block) in enumerate(rough.blocks.items()):
-        if not block.constraints:
-            leading = spectra[mode][1][: block.rank]
-            state[place] = state[place] @ leading.T @ leading
     if rough.core.free:
-        return tuple(state)
-    found = iterate(rough, Auto(), rough.anneal(tuple(state)), SCREENING)
+        return _drawn(rough, starts, rng)
+    count, found = starts * DRAWS_A_START, []
+    if share := -(-starts // 2) * rough.core.gains_from_levelling:
+        level, back = _levelled(rough, spectra)
+        factors, rest = level.structure.split(_best(level, _drawn(level, count, rng), share))
+        found.append((*(f @ back[m] if m in back else f for m, f in factors.items()), *rest))
+    if share < starts:
+        state = list(_drawn(rough, count, rng))
+        for place, (mode, block) in enumerate(rough.blocks.items()):
+            if not block.constraints:
+                leading = spectra[mode][1][: block.rank]
+                state[place] = state[place] @ leading.T @ leading
+        found.append(_best(rough, tuple(state), starts - share))
+    return tuple(np.concatenate(parts) for parts in zip(*found))
+
+
+def _best(problem: CoreProblem, state: State, count: int) -> State:
+    found = iterate(problem, Auto(), problem.anneal(state), SCREENING)
     if found.interrupted:
         raise KeyboardInterrupt  # There is no solution yet to hand back.
-    return take(found.point.state, np.argsort(found.point.loss, kind="stable")[:starts])
+    return take(found.point.state, np.argsort(found.point.loss, kind="stable")[:count])
+
+
+def _levelled(rough: CoreProblem, spectra: Spectra) -> tuple[CoreProblem, dict[int, Array]]:
+    """The problem with each free mode's leading directions equally strong, and the ways back.
+
+    Free loadings can take up that change. It keeps starts from settling before the weak
+    directions have had a say.
+    """
+    values, back = rough.view.operand.scaled.reduced([])[None], {}
+    for mode, block in rough.blocks.items():
+        if not block.constraints:
+            energy, directions = (own[: block.rank] for own in spectra[mode])
+            strengths = np.sqrt(energy[:, None] + 1e-12)
+            values, back[mode] = (
+                along((directions / strengths)[None], values, mode),
+                directions * strengths,
+            )
+    data = Dense(values[0])
+    return CoreProblem(View(data, data.total, rough.view.bases), rough.structure), back
 
 
 def _given(problem: CoreProblem, start: Start, rng: np.random.Generator) -> State:
