@@ -69,3 +69,16 @@ def scipy_optimum(data, profiles, matrices=None, weights=1.0, lowest=-np.inf):
 def assert_same_loadings(first, second, tolerance=1e-6):
     for a, b in zip(values(first), values(second)):
         np.testing.assert_allclose(a, b, rtol=0, atol=tolerance * np.nanmax(abs(b)))
+
+
+def assert_identical(found, expected):
+    """Two fits, or two results with a table, are the same in every digit and label."""
+    assert repr(found) == repr(expected)
+    if hasattr(expected, "table"):
+        assert found.table.equals(expected.table)
+        if not hasattr(expected, "fit"):
+            return
+        found, expected = found.fit, expected.fit
+    assert (repr(found.model), found.record) == (repr(expected.model), expected.record)
+    assert found.scores.identical(expected.scores)
+    np.testing.assert_equal(dict(found.arrays), dict(expected.arrays))

@@ -7,6 +7,7 @@ import dask.array as da
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
+from helpers import assert_identical
 from typer.testing import CliRunner
 
 import polyad

@@ -49,6 +49,8 @@ class Adjustment(ABC):
 
     total: float
     """The criterion of a model that explains nothing."""
+    changing: tuple[str, ...] = ()
+    """As for a ``Problem``."""
 
     def __init__(self, additive: Additive) -> None:
         self.additive, weights = additive, additive.weights
@@ -97,6 +99,7 @@ class Adjusted(Problem):
     def __init__(self, plan: Sweeping, adjustment: Adjustment, size: int) -> None:
         self.plan, self.adjustment, self.total = plan, adjustment, adjustment.total
         self._size = size
+        self.changing = tuple(f"adjustment.{name}" for name in adjustment.changing)
 
     def sweep(self, state: State) -> Point:
         modelled = self.plan.modelled(state[: self._size])[0]

@@ -46,6 +46,9 @@ Constraints = Annotated[
 Weights = Annotated[str | None, typer.Option(help="The array of the file that holds cell weights.")]
 Starts = Annotated[int | None, typer.Option(help="How many starts to run.  [default: 10]")]
 Seed = Annotated[int | None, typer.Option(help="The seed of the starts.  [default: 0]")]
+Checkpoint = Annotated[
+    Path | None, typer.Option(help="Keep the work so far in this file, and go on from it.")
+]
 _READING_OPTION = r"(?<= )(?:modes|value|header|decimal|dates|align|skip)="
 
 
@@ -118,6 +121,7 @@ def fit(
             help="Read the data a chunk at a time.  [default: if they are large]",
         ),
     ] = None,
+    checkpoint: Checkpoint = None,
 ) -> None:
     """Fit a model, and write the fit, a report, CSV and Excel tables, and a plot."""
     from polyad.cli import commands, inputs, placing
@@ -127,7 +131,7 @@ def fit(
     if scheduler is not None and stream is False:
         raise InputError("--scheduler streams the data, so it cannot go with --no-stream")
     with placing.connected(scheduler):
-        commands.fit(data, job, output, init, device, True if scheduler else stream)
+        commands.fit(data, job, output, init, device, True if scheduler else stream, checkpoint)
 
 
 @app.command(epilog="Example: polyad rank study.nc --ranks 1-6 --constraint nonneg")
@@ -153,9 +157,13 @@ def rank(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="A folder for the table and its plot.")
     ] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(help="Spread the fits over the Dask cluster at this address.")
+    ] = None,
+    checkpoint: Checkpoint = None,
 ) -> None:
     """Say how many components the data support, and why."""
-    from polyad.cli import commands, inputs
+    from polyad.cli import commands, inputs, placing
 
     files: list[Path | None] = [*(model or [])] or [None]
     options = {"starts": starts, "seed": seed}
@@ -163,7 +171,8 @@ def rank(
         inputs.job(file, None if file else 1, constraint or [], variable, weights, options, read)
         for file in files
     ]
-    commands.rank(data, jobs, ranks, workers, output)
+    with placing.connected(scheduler):
+        commands.rank(data, jobs, ranks, workers, output, checkpoint)
 
 
 @app.command(epilog="Example: polyad calibrate out/fit.nc concentrations.csv")

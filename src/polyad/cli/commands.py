@@ -109,6 +109,7 @@ def fit(
     init: Path | None,
     device: str | None,
     stream: bool | None,
+    checkpoint: Path | None,
 ) -> None:
     """Fit, and write the results."""
     require_folder(output)
@@ -125,14 +126,17 @@ def fit(
             action="ignore", category=ConvergenceWarning
         ):  # It is printed.
             fitted = spread_constraints(job.model, Labels.of(data)).fit(
-                data, weights=weights, init=start, device=device, **job.options
+                data,
+                weights=weights,
+                init=start,
+                device=device,
+                checkpoint=checkpoint,
+                **job.options,
             )
     except Interrupted as stop:
         stop.fit.save(output / "interrupted.nc")
-        print(
-            f"Interrupted. To go on from here, add --init {output / 'interrupted.nc'}",
-            file=sys.stderr,
-        )
+        way = "run the same command" if checkpoint else f"add --init {output / 'interrupted.nc'}"
+        print(f"Interrupted. To go on from here, {way}", file=sys.stderr)
         sys.exit(130)
     print(fitted)
     report(write_results(fitted, output, data, job))
@@ -144,6 +148,7 @@ def rank(
     ranks: str | None,
     workers: int | None,
     output: Path | None,
+    checkpoint: Path | None,
 ) -> None:
     """Choose among ranks, or among the models of several files."""
     if output is not None:
@@ -159,7 +164,13 @@ def rank(
     options = {name: first.options[name] for name in ("starts", "seed") if name in first.options}
     candidates = models if len(models) > 1 else numbers
     choice = polyad.choose_rank(
-        models[0], data, candidates, weights=weights, workers=workers, **options
+        models[0],
+        data,
+        candidates,
+        weights=weights,
+        workers=workers,
+        checkpoint=checkpoint,
+        **options,
     )
     print(choice)
     if output is not None:

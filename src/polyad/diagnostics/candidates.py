@@ -11,8 +11,9 @@ from polyad.diagnostics.comparison import factors_of
 from polyad.diagnostics.core_consistency import consistency
 from polyad.diagnostics.cross_validation import FOLDS, SEARCH, deal_cells, predict_folds
 from polyad.diagnostics.dependency_structure import free_parameters
-from polyad.diagnostics.refitting import fit_quietly, run_all
+from polyad.diagnostics.refitting import fit_quietly
 from polyad.diagnostics.split_half import SplitHalf, compare_halves
+from polyad.engine.tasks import run_all
 from polyad.linalg import Array, parameter_count
 from polyad.models import Fit, Model, ParalindFit
 from polyad.models.options import Options
@@ -87,7 +88,8 @@ class Examiner:
     def screen(self, models: Sequence[Model[Any]]) -> list[Candidate]:
         """A short search for each model: enough to tell its gain from that of noise."""
         # The last is the likeliest to be refused, so it goes first.
-        return run_all(self._screened, models[::-1], self.workers)[::-1]
+        found = run_all(lambda own: vars(self._screened(own)), models[::-1], self.workers)
+        return [Candidate(**own) for own in found[::-1]]
 
     def _screened(self, model: Model[Any]) -> Candidate:
         direct = model.fit_type() is ParalindFit or (

@@ -14,14 +14,15 @@ from polyad.diagnostics.refitting import (
     require_model,
     require_samples,
     reweighted,
-    run_all,
     worker_count,
 )
 from polyad.diagnostics.tabled import Tabled
+from polyad.engine.tasks import run_all
 from polyad.errors import InputError, whole_number
 from polyad.linalg import Array
 from polyad.models import Fit, Model
 from polyad.models.options import Options
+from polyad.models.resuming import Checkpoint, long_run
 
 FOLDS = 5
 # Prediction errors settle long before the loadings do.
@@ -66,13 +67,14 @@ def cross_validate(
     starts: int = Options.starts,
     seed: int = Options.seed,
     workers: int | None = None,
+    checkpoint: Checkpoint = None,
 ) -> CrossValidation:
     """Leave out each fold of cells in turn, fit the rest, and predict the fold.
 
     The folds depend only on the seed and on which cells are observed, so models compare fairly.
     A Dask array has other folds than the same cells in memory, whatever its chunks.
-    ``weights``, ``starts`` and ``seed`` are as for ``Model.fit``. ``workers`` is the number of
-    threads, and does not change the result.
+    ``weights``, ``starts``, ``seed`` and ``checkpoint`` are as for ``Model.fit``. ``workers`` is
+    the number of threads, and does not change the result.
 
     Examples
     --------
@@ -88,10 +90,11 @@ def cross_validate(
     folds, threads = whole_number(folds, "folds", 2), worker_count(workers, cells)
     if model.name != "mcr":  # Its single run is a matrix, whose rows predict each other.
         require_samples(cells, cells.labels.position(model.sample_mode), 2, "cross-validation")
-    if lazy:
-        return _predict_lazily(model, cells, folds, options)
-    dealt = deal_cells(cells, folds, options.seed)
-    return predict_folds(model, cells, dealt, range(folds), options, threads)[0]
+    with long_run(checkpoint, "cross_validate", model, cells, options, folds=folds):
+        if lazy:
+            return _predict_lazily(model, cells, folds, options)
+        dealt = deal_cells(cells, folds, options.seed)
+        return predict_folds(model, cells, dealt, range(folds), options, threads, by_cell=False)[0]
 
 
 def deal_cells(cells: Cells, folds: int, seed: int) -> Array:
@@ -113,8 +116,9 @@ def predict_folds(
     folds: Sequence[int],
     options: Options,
     workers: int,
+    by_cell: bool = True,
 ) -> tuple[CrossValidation, Array]:
-    """The result over the given folds, and w e² of each of their cells; NaN if not predicted."""
+    """The result over some folds and, if ``by_cell``, each cell's w e²; NaN if not predicted."""
     weights = np.broadcast_to(1.0 if cells.weights is None else cells.weights, dealt.shape)
 
     def predict(fold: int) -> tuple[dict[str, Any], Array]:
@@ -122,7 +126,7 @@ def predict_folds(
         fit = _fit_rest(model, reweighted(cells, ~held), options)
         values = fit.working_cells(cells).values[held]
         sums, squares = fold_sums(values, fit._modelled()[held], weights[held])
-        return _row(fit, *sums), squares
+        return _row(fit, *sums), squares if by_cell else np.zeros(0)
 
     rows, squares = zip(*run_all(predict, folds, workers))
     table = pd.DataFrame(rows, pd.Index(folds, name="fold"))

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from math import exp, log
 from typing import Any
@@ -22,7 +23,9 @@ from polyad.diagnostics.dependency_proposals import (
 from polyad.diagnostics.dependency_structure import Structure
 from polyad.diagnostics.refitting import fit_quietly
 from polyad.engine import Monitor, StopReason
+from polyad.engine.cluster import active_client, sending_once
 from polyad.engine.progress import progress_monitor
+from polyad.engine.tasks import run_all
 from polyad.errors import InputError
 from polyad.labels import Labels, Mode
 from polyad.linalg import TINY, component_sizes, without
@@ -44,6 +47,8 @@ TERM_CHARGE = 0.25
 EXACT_SHARE = 1e-11
 """The least loss that counts. What a relation may cost is a small part of it, and must still
 exceed the rounding in a mode's energies."""
+Trial = tuple[Structure, Any]
+"""A structure to fit, and its start."""
 
 
 def find_dependencies(
@@ -92,7 +97,7 @@ def find_dependencies(
             f"the rank is {rank}, and find_dependencies searches up to {MOST_COMPONENTS} components"
         )
     options, cells = Options(starts, seed), Cells.of(data, weights)
-    with progress_monitor(progress) as monitor:
+    with progress_monitor(progress) as monitor, sending_once():
         return _Search(plain, cells, _positions(modes, cells.labels), options, monitor).run()
 
 
@@ -189,16 +194,16 @@ class _Search:
         small = [count for count in counts if lost[count] < _loss(free.fit)]
         small.sort(key=lambda count: energies[count] / (energies[count - 1] + TINY))
         largest = min(without(self.sizes, mode)) if len(self.sizes) == 3 else self.rank
-        return [
-            candidate
+        trials: list[Trial] = [
+            ({mode: groups(sizes)}, None)
             for count in sorted({*paid[:1], *small[:1]})
             for sizes in islice(groupings(self.rank, count, largest), MOST_GROUPINGS)
-            for candidate in self._try({mode: groups(sizes)}, None, self.trial)
         ]
+        return self._try_all(trials, self.trial)
 
     def _extend(self, parent: Candidate, always: bool) -> list[Candidate]:
         """Try the parent with one relation more. ``always`` tries a few even if none can pay."""
-        children, structure = [], _structure(parent.model, self.cells.labels)
+        trials, structure = [], _structure(parent.model, self.cells.labels)
         rotations = structures.rotations(structure, len(self.sizes), self.rank)
         for mode in self.modes:
             view = ModeView(parent.fit, mode, self.weights)
@@ -218,12 +223,10 @@ class _Search:
                 relations += long[:1]
             for relation in relations:
                 if np.count_nonzero(relation.coefficients) <= self.sizes[mode]:
-                    children += self._try_relation(parent, mode, view, relation)
-        return children
+                    trials += self._related(parent, mode, view, relation)
+        return self._try_all(trials, self.trial)
 
-    def _try_relation(
-        self, parent: Candidate, mode: int, view: ModeView, link: Relation
-    ) -> list[Candidate]:
+    def _related(self, parent: Candidate, mode: int, view: ModeView, link: Relation) -> list[Trial]:
         structure, factors = _structure(parent.model, self.cells.labels), list(view.factors)
         matrix, factors[mode] = view.imposed(link)
         if not matrix.any(axis=0).all():
@@ -243,7 +246,7 @@ class _Search:
         factors[mode] = factors[mode] * scales[:, None]
         factors[carriers[0]] = factors[carriers[0]] / scales[:, None]
         structure, order = structures.in_order(structure)
-        return self._try(structure, [factor[order].T for factor in factors], self.trial)
+        return [(structure, [factor[order].T for factor in factors])]
 
     def _finish(self, candidate: Candidate) -> None:
         """Give a candidate fresh starts, and the tolerance of an ordinary fit."""
@@ -260,24 +263,20 @@ class _Search:
         return structures.signature(structure), estimated, terms
 
     def _try(self, structure: Structure, init: Any, options: Options) -> list[Candidate]:
-        """Fit a structure, unless the constraints rule it out, and keep its best fit."""
-        names, plain = self.cells.labels.modes, self.plain
-        model: Parafac | Paralind = plain
-        if structure:
-            try:
-                model = Paralind(
-                    {names[mode]: H for mode, H in structure.items()},
-                    constraints=plain.constraints,
-                    sample_mode=plain.sample_mode,
-                )
-                model._blocks(self.cells)
-            except InputError:
-                return []
-        fit = fit_quietly(model, self.cells, options, init, self.monitor)
-        key, candidate = self._key(structure), self._weigh(structure, fit)
-        if key not in self.found or candidate.score < self.found[key].score:
-            self.found[key] = candidate
-        return [candidate]
+        return self._try_all([(structure, init)], options)
+
+    def _try_all(self, trials: Sequence[Trial], options: Options) -> list[Candidate]:
+        """Fit the structures that the constraints allow, and keep the best fit of each."""
+        monitor = None if len(trials) > 1 and active_client() else self.monitor
+        fits = run_all(partial(_fit_trial, self.plain, self.cells, options, monitor), trials)
+        candidates = []
+        for (structure, _), fit in zip(trials, fits):
+            if fit is not None:
+                key, candidate = self._key(structure), self._weigh(structure, fit)
+                if key not in self.found or candidate.score < self.found[key].score:
+                    self.found[key] = candidate
+                candidates.append(candidate)
+        return candidates
 
     def _weigh(self, structure: Structure, fit: ParalindFit) -> Candidate:
         """The Bayesian information criterion, with a charge for degeneracy."""
@@ -313,6 +312,24 @@ class _Search:
         sets = structures.mixing_sets(structure, len(factors), self.rank)
         apart = sum(overlaps[members[:, None], members].sum() for members in sets)
         return float(apart / (abs(overlaps.sum()) + TINY))
+
+
+def _fit_trial(
+    plain: Parafac, cells: Cells, options: Options, monitor: Monitor | None, trial: Trial
+) -> ParalindFit | None:
+    structure, init = trial
+    model: Parafac | Paralind = plain
+    if structure:
+        try:
+            model = Paralind(
+                {cells.labels.modes[mode]: H for mode, H in structure.items()},
+                constraints=plain.constraints,
+                sample_mode=plain.sample_mode,
+            )
+            model._blocks(cells)
+        except InputError:
+            return None
+    return fit_quietly(model, cells, options, init, monitor)
 
 
 def _dimension(axis: Axis, constraints: Sequence[Constraint]) -> int:

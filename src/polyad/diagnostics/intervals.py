@@ -21,6 +21,7 @@ from polyad.models import Fit, Model, ParalindFit
 from polyad.models.identify.of_fit import headline
 from polyad.models.identify.verdict import SURFACE
 from polyad.models.options import Options
+from polyad.models.resuming import Checkpoint, long_run
 
 FEWEST_FOR_JACKKNIFE, FEWEST_FOR_BOOTSTRAP = 4, 8
 
@@ -118,12 +119,13 @@ def jackknife(
     starts: int = Options.starts,
     seed: int = Options.seed,
     workers: int | None = None,
+    checkpoint: Checkpoint = None,
 ) -> Intervals:
     """Intervals for the loadings, from refits that each leave out one sample.
 
     With more samples than ``groups``, they are dealt at random into that many groups, and each
-    refit leaves out one group. ``weights``, ``starts`` and ``seed`` are as for ``Model.fit``.
-    ``workers`` is the number of threads, and does not change the result.
+    refit leaves out one group. ``weights``, ``starts``, ``seed`` and ``checkpoint`` are as for
+    ``Model.fit``. ``workers`` is the number of threads, and does not change the result.
 
     Examples
     --------
@@ -139,7 +141,10 @@ def jackknife(
     if count < len(present):
         dealt = np.random.default_rng(seed).permutation(dealt) % count
     counts = (dealt != np.arange(count)[:, None]).astype(float)
-    return job.run(present, counts, inflation=count - 1, freedom=count - 1)
+    with long_run(
+        checkpoint, "jackknife", model, job.cells, job.options, groups=groups, level=job.level
+    ):
+        return job.run(present, counts, inflation=count - 1, freedom=count - 1)
 
 
 def bootstrap(
@@ -152,6 +157,7 @@ def bootstrap(
     starts: int = Options.starts,
     seed: int = Options.seed,
     workers: int | None = None,
+    checkpoint: Checkpoint = None,
 ) -> Intervals:
     """Intervals for the loadings, from refits to samples that are drawn with replacement.
 
@@ -172,7 +178,10 @@ def bootstrap(
     # Both the samples and the resamples vary about their own mean, which costs each a degree.
     inflation = size / (size - 1) * resamples / (resamples - 1)
     freedom = min(size, resamples) - 1
-    return job.run(present, counts.astype(float), inflation, freedom)
+    with long_run(
+        checkpoint, "bootstrap", model, job.cells, job.options, resamples=resamples, level=job.level
+    ):
+        return job.run(present, counts.astype(float), inflation, freedom)
 
 
 @dataclass(frozen=True)

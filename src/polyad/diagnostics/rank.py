@@ -17,6 +17,7 @@ from polyad.errors import InputError, whole_number
 from polyad.labels import listed
 from polyad.models import Fit, Model, ParalindFit
 from polyad.models.options import Options
+from polyad.models.resuming import Checkpoint, long_run
 
 USUAL_RANKS = range(1, 9)
 Votes = dict[Candidate, dict[str, Vote]]
@@ -65,6 +66,7 @@ def choose_rank(
     starts: int = Options.starts,
     seed: int = Options.seed,
     workers: int | None = None,
+    checkpoint: Checkpoint = None,
 ) -> RankChoice:
     """The candidate that the evidence supports, with the reason.
 
@@ -80,7 +82,7 @@ def choose_rank(
         The ranks to try (1 to 8 by default), or the candidate models themselves, as PARALIND
         needs. For Tucker, a list of ``{mode: rank}``, or numbers whose possible combinations are
         all tried; by default, all combinations up to the model's own ranks.
-    weights, starts, seed
+    weights, starts, seed, checkpoint
         As for ``Model.fit``.
     workers
         The number of threads. It does not change the result.
@@ -98,14 +100,14 @@ def choose_rank(
     require_model(models[0], "choose_rank")
     options, cells = Options(starts, seed), models[0].cells(data, weights)
     examiner = Examiner(cells, options, worker_count(workers, cells))
-    if any(isinstance(own, CoreModel) for own in models):
-        return _by_hull(
-            examiner, core_models(models[0], given, examiner) if by_rank else models, by_rank
-        )
-    if by_rank:
+    cored = any(isinstance(own, CoreModel) for own in models)
+    if by_rank and cored:
+        models = core_models(models[0], given, examiner)
+    elif by_rank:
         numbers = {whole_number(rank, "each of ranks") for rank in given or USUAL_RANKS}
         models = [_with_rank(model, rank) for rank in sorted(numbers)]
-    return _by_votes(examiner, models, by_rank)
+    with long_run(checkpoint, "choose_rank", models, cells, options, by_rank=by_rank):
+        return (_by_hull if cored else _by_votes)(examiner, models, by_rank)
 
 
 def _by_hull(examiner: Examiner, models: Sequence[Model[Any]], by_rank: bool) -> RankChoice:

@@ -1,10 +1,9 @@
 """What the diagnostics that fit share: checks, quiet fits, subsets of the data and threads."""
 
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -18,9 +17,6 @@ from polyad.memory import could_hold, require_memory
 from polyad.models import Fit, Model
 from polyad.models.options import Options
 from polyad.threads import cores
-
-Task = TypeVar("Task")
-Result = TypeVar("Result")
 
 # Below this the interpreter, which threads cannot share, takes most of a fit's time.
 THREADS_FROM_CELLS = 150_000
@@ -120,14 +116,3 @@ def worker_count(workers: int | None, cells: Cells) -> int:
     while count > 1 and not could_hold(4.0 * count * COPIES_WITH_WEIGHTS * cells.values.nbytes):
         count //= 2
     return count
-
-
-def run_all(job: Callable[[Task], Result], tasks: Sequence[Task], workers: int) -> list[Result]:
-    """The result of each task, in order. Tasks share nothing, so ``workers`` cannot change it."""
-    if workers == 1 or len(tasks) == 1:
-        return [job(task) for task in tasks]
-    pool = ThreadPoolExecutor(workers)
-    try:
-        return list(pool.map(job, tasks))
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)

@@ -14,8 +14,8 @@ from polyad.diagnostics.refitting import (
     fit_quietly,
     level_squares,
     resampled,
-    run_all,
 )
+from polyad.engine.tasks import run_all
 from polyad.linalg import Array, norms, solve_rows, unit_rows, without
 from polyad.models import Fit, ParalindFit
 from polyad.models.multilinear.resamples import may_rescale_levels, refit_resamples

@@ -14,15 +14,16 @@ from polyad.diagnostics.refitting import (
     require_model,
     require_samples,
     resampled,
-    run_all,
     worker_count,
 )
 from polyad.diagnostics.tabled import Tabled
+from polyad.engine.tasks import run_all
 from polyad.errors import InputError
 from polyad.labels import listed
 from polyad.linalg import Array
 from polyad.models import Fit, Model
 from polyad.models.options import Options
+from polyad.models.resuming import Checkpoint, long_run
 
 METHODS = {"alternate": ["A:B"], "random": ["A:B"], "s4c6t3": ["AB:CD", "AC:BD", "AD:BC"]}
 THRESHOLD = 0.95
@@ -74,6 +75,7 @@ def split_half(
     starts: int = Options.starts,
     seed: int = Options.seed,
     workers: int | None = None,
+    checkpoint: Checkpoint = None,
 ) -> SplitHalf:
     """Fit halves of the samples apart, and match their components one to one.
 
@@ -84,7 +86,7 @@ def split_half(
         first. ``"s4c6t3"`` deals them into four parts, and tests the three ways to pair those.
     threshold
         The congruence that each component must exceed in every mode but the sample mode.
-    weights, starts, seed
+    weights, starts, seed, checkpoint
         As for ``Model.fit``.
     workers
         The number of threads. It does not change the result.
@@ -102,8 +104,11 @@ def split_half(
     if not isinstance(threshold, Real) or not 0 < threshold < 1:
         raise InputError(f"threshold must be a number between 0 and 1, not {threshold!r}")
     options, cells = Options(starts, seed), model.cells(data, weights)
-    threads = worker_count(workers, cells)
-    return compare_halves(model, cells, options, threads, method.lower(), float(threshold))
+    threads, method = worker_count(workers, cells), method.lower()
+    with long_run(
+        checkpoint, "split_half", model, cells, options, method=method, threshold=threshold
+    ):
+        return compare_halves(model, cells, options, threads, method, float(threshold))
 
 
 def compare_halves(

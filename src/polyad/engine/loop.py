@@ -8,7 +8,9 @@ from enum import StrEnum
 import numpy as np
 
 from polyad.engine.algorithms import Algorithm
+from polyad.engine.journal import Part, part_of_run
 from polyad.engine.problem import Point, Problem, State
+from polyad.engine.steppers import Stepper
 from polyad.linalg import TINY, Array
 
 EXACT_SHARE = 1e-22
@@ -97,18 +99,45 @@ def iterate(
     monitor: Monitor | None = None,
 ) -> Outcome:
     """Minimise from every start. Ctrl-C returns what has been reached."""
-    run = _Run(problem, algorithm, problem.sweep(state), rule, near)
-    try:
-        # A proposal may overflow. Its loss is then no number, and it is refused like any bad one.
-        with np.errstate(all="ignore"):
-            while len(run.running):
-                if monitor is not None:
-                    explained = 1 - run.point.loss.min() / problem.total
+    with part_of_run(type(problem).__name__, algorithm, state, rule, near) as part:
+        kinds = _Run, Stepper, Outcome, Point, Rule, StopReason
+        run, changes = part.get("run", kinds, {Problem: problem}) or (None, {})
+        if run is None:
+            run = _Run(problem, algorithm, problem.sweep(state), rule, near)
+        else:
+            problem.restore(changes)
+            if isinstance(run, Outcome):
+                return run
+        try:
+            _complete(run, part, monitor)
+        except KeyboardInterrupt:
+            run.abandon()
+            if part.store is not None:
+                part.store.close()
+        _keep(part, problem, outcome := run.finish())
+        return outcome
+
+
+def _complete(run: "_Run", part: Part, monitor: Monitor | None) -> None:
+    # A proposal may overflow. Its loss is then no number, and it is refused like any bad one.
+    with np.errstate(all="ignore"):
+        while len(run.running):
+            if part.due:
+                _keep(part, run.problem, run)
+            if monitor is not None:
+                explained = 1 - run.point.loss.min() / run.problem.total
+                try:
                     monitor(run.steps, len(run.running), float(explained))
-                run.advance()
-    except KeyboardInterrupt:
-        run.abandon()
-    return run.finish()
+                except BaseException:
+                    _keep(part, run.problem, run)
+                    raise
+            run.advance()
+
+
+def _keep(part: Part, problem: Problem, run: "_Run | Outcome") -> None:
+    """Only between two steps is a run whole enough to go on from."""
+    if part.store is not None:
+        part.put("run", (run, problem.changes()), [Problem])
 
 
 def _twins(point: Point) -> Array:

@@ -1,7 +1,10 @@
 """What a model gives the engine."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from copy import copy
+from functools import reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -52,6 +55,8 @@ class Problem(ABC):
     """The loss of a model that explains nothing."""
     monotone = True
     """False for a sweep that is no least-squares step: its results are taken as they come."""
+    changing: tuple[str, ...] = ()
+    """The attributes, such as ``"inner.rng"``, that a sweep changes and a later result needs."""
 
     @abstractmethod
     def sweep(self, state: State) -> Point:
@@ -72,3 +77,26 @@ class Problem(ABC):
     def influence(self, state: State) -> State | None:
         """How much a unit change in each parameter moves the model, where that varies."""
         return None
+
+    def changes(self) -> dict[str, Any]:
+        """The ``changing`` attributes as they are now."""
+        return {
+            path: own.bit_generator.state if isinstance(own, np.random.Generator) else copy(own)
+            for path, _, _, own in self._changing()
+        }
+
+    def restore(self, changes: Mapping[str, Any]) -> None:
+        """Go back, or on, to those values."""
+        for path, owner, name, own in self._changing():
+            if isinstance(own, np.random.Generator):
+                own.bit_generator.state = changes[path]
+            elif isinstance(own, list):
+                own[:] = changes[path]  # Others may hold the same list.
+            else:
+                setattr(owner, name, copy(changes[path]))
+
+    def _changing(self) -> Iterator[tuple[str, Any, str, Any]]:
+        for path in self.changing:
+            *way, name = path.split(".")
+            owner = reduce(getattr, way, self)
+            yield path, owner, name, getattr(owner, name)

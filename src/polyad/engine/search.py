@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from polyad.engine.algorithms import Algorithm
+from polyad.engine.groups import iterate_in_groups
 from polyad.engine.loop import EXACT_SHARE, Monitor, Outcome, Rule, StopReason, best_alike, iterate
 from polyad.engine.problem import Problem, State, take
 from polyad.linalg import Array
@@ -57,11 +58,11 @@ def search(
     """Minimise ``problem`` from every start. With a stand-in, the starts belong to that."""
     creep = max(CREEP, 100 * rule.tol)
     if stand_in is None:
-        found = iterate(problem, algorithm, starts, rule, monitor=monitor)
+        found = iterate_in_groups(problem, algorithm, starts, rule, monitor)
         return _result(problem, found, int(found.point.loss.argmin()), creep)
     steps = rule.max_iter - min(rule.max_iter // 2, STEPS_KEPT_FOR_POLISH)
     rough_rule = Rule(max(rule.tol, ROUGH_TOL), steps)
-    found = iterate(stand_in.problem, algorithm, starts, rough_rule, monitor=monitor)
+    found = iterate_in_groups(stand_in.problem, algorithm, starts, rough_rule, monitor)
     final = _Final(problem, algorithm, rule, stand_in, found, monitor, creep)
     best, *others = final.ranking()
     before = final.loss[best]

@@ -14,6 +14,7 @@ from polyad.constraints import CONSTRAINTS, Constraint
 from polyad.description import Described, FrozenMap, build
 from polyad.devices import HOST, space_named
 from polyad.engine import Monitor, StopReason
+from polyad.engine.groups import grouping
 from polyad.engine.progress import progress_monitor
 from polyad.errors import ConvergenceWarning, InputError, Interrupted
 from polyad.labels import Labels, Mode
@@ -22,6 +23,7 @@ from polyad.models.adjusted import AdjustedFitting
 from polyad.models.fit import Record
 from polyad.models.options import Options
 from polyad.models.plan import F, Plan
+from polyad.models.resuming import Checkpoint, long_run
 from polyad.preprocess import learn_steps, listed_steps
 from polyad.threads import blas_threads
 
@@ -68,6 +70,7 @@ class Model(Described, Generic[F]):
         init: Any = None,
         progress: bool | Monitor | None = None,
         device: Any = None,
+        checkpoint: Checkpoint = None,
     ) -> F:
         """Fit the model by least squares.
 
@@ -94,6 +97,8 @@ class Model(Described, Generic[F]):
         device
             ``"cuda"``, or one such as ``"cuda:1"``, contracts the data on a GPU, and ``"cpu"``
             does not. By default that happens where the data are.
+        checkpoint
+            A file in which to keep the work so far. If it exists, the fit goes on from there.
 
         Raises
         ------
@@ -111,7 +116,8 @@ class Model(Described, Generic[F]):
         cells = self.placed_cells(data, weights, device)
         # Beside a GPU only small matrices are left, and on those more threads cost time.
         threads = nullcontext() if cells.space is HOST else blas_threads(1)
-        with threads, progress_monitor(progress) as monitor:
+        run = long_run(checkpoint, "fit", self, cells, options, init=init)
+        with threads, progress_monitor(progress) as monitor, run:
             fit = self._fit(cells, options, init, monitor)
         if fit.stop_reason == StopReason.INTERRUPTED:
             raise Interrupted(fit)
@@ -167,11 +173,12 @@ class Model(Described, Generic[F]):
         operand = cells.operand()
         if not self.scaling:
             require_usable_scale(operand.total)
-        if self.offsets or self.scaling:
-            fit = AdjustedFitting(self, cells, options, monitor).fit(plan, operand, init)
-        else:
-            found = plan.search(operand, monitor)
-            fit = plan.fit(operand, found, Record.of(found, operand.total, options))
+        with grouping(cells.space is HOST and not is_chunked(cells.values)):
+            if self.offsets or self.scaling:
+                fit = AdjustedFitting(self, cells, options, monitor).fit(plan, operand, init)
+            else:
+                found = plan.search(operand, monitor)
+                fit = plan.fit(operand, found, Record.of(found, operand.total, options))
         return replace(fit, arrays={**fit.arrays, **learnt}) if learnt else fit
 
     @abstractmethod

@@ -6,6 +6,7 @@ from math import prod
 import numpy as np
 
 from polyad.devices import Large, on_host
+from polyad.engine.journal import once
 from polyad.linalg import Array, Remembered
 from polyad.operands.base import Operand
 from polyad.operands.dense import Dense
@@ -109,8 +110,13 @@ def _filled(operand: Weighted, ranks: Sequence[int], rng: np.random.Generator) -
 def _truncate(
     operand: Dense, ranks: Sequence[int], spare: int, rng: np.random.Generator
 ) -> tuple[Array, Bases]:
-    if operand.streamed:
-        return sketched(operand, ranks, spare, rng)
+    method = sketched if operand.streamed else _mode_by_mode
+    return once(lambda: method(operand, ranks, spare, rng), rng, list(ranks), spare)
+
+
+def _mode_by_mode(
+    operand: Dense, ranks: Sequence[int], spare: int, rng: np.random.Generator
+) -> tuple[Array, Bases]:
     values = operand.values
     bases: list[Array | None] = []
     for mode, rank in enumerate(ranks):

@@ -9,8 +9,9 @@ import numpy as np
 from scipy.special import fdtrc
 
 from polyad.cells import Cells
-from polyad.diagnostics.refitting import fit_quietly, run_all
+from polyad.diagnostics.refitting import fit_quietly
 from polyad.engine import StopReason
+from polyad.engine.tasks import run_all
 from polyad.errors import InputError
 from polyad.models import Fit, Model
 from polyad.models.options import Options

@@ -23,6 +23,7 @@ from polyad.diagnostics.audit.slabs import slab_findings
 from polyad.diagnostics.comparison import congruences, families_of
 from polyad.diagnostics.refitting import fit_quietly, require_model, worker_count
 from polyad.diagnostics.tabled import Tabled
+from polyad.engine.cluster import sending_once
 from polyad.labels import listed
 from polyad.linalg import TINY
 from polyad.models import Fit, Model
@@ -109,9 +110,10 @@ def audit(
         Measurement.of(model, cells.labels, level, within),
         worker_count(workers, cells),
     )
-    case = Case(fit_quietly(model, cells, options), cells, options, threads)
-    table, findings = _stability(case, stated)
-    findings += [*slab_findings(case), *baseline_findings(case), *drift_findings(case)]
+    with sending_once():
+        case = Case(fit_quietly(model, cells, options), cells, options, threads)
+        table, findings = _stability(case, stated)
+        findings += [*slab_findings(case), *baseline_findings(case), *drift_findings(case)]
     return Audit(table, case.fit, tuple(findings), stated.phrase(cells.labels), tuple(case.skipped))
 
 

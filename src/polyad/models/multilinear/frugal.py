@@ -24,6 +24,7 @@ class Frugal(Multilinear):
     """
 
     operand: Dense
+    changing = (*Multilinear.changing, "_before")
 
     def __init__(
         self, operand: Dense, blocks: Sequence[Block], algorithm: Algorithm, tol: float

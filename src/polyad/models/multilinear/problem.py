@@ -21,6 +21,8 @@ PENALTIES = np.geomspace(1e-1, 1e-3, 16)
 class Multilinear(Problem):
     """The state is one factor for each mode, then one H for each mode in which it is estimated."""
 
+    changing: tuple[str, ...] = ("_rng",)
+
     def __init__(self, operand: Operand, blocks: Sequence[Block]) -> None:
         self.operand, self.blocks, self.total = operand, blocks, operand.total
         self.modes, self.rank = len(blocks), blocks[0].rank

@@ -35,6 +35,8 @@ class Profiled(Problem):
     With ``Kept`` shared modes the cross-product is held too, which leaves each sample's own part.
     """
 
+    changing = ("_rest._rng",)
+
     def __init__(self, slabs: Slabs, blocks: Sequence[Block]) -> None:
         self.slabs, self.blocks, self.total = slabs, blocks, slabs.total
         self.rank, self.hold = blocks[0].rank, isinstance(blocks[-1], Kept)

@@ -63,6 +63,8 @@ class Structure:
 class CoreProblem(Problem):
     """A sweep updates the core, then each reduced mode."""
 
+    changing = ("_rng",)
+
     def __init__(self, view: View, structure: Structure) -> None:
         self.view, self.structure, self.total = view, structure, view.total
         self.blocks, self.core = structure.blocks, structure.core
