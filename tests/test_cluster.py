@@ -61,3 +61,93 @@ def test_the_command_line_takes_a_scheduler(cluster, store, tmp_path):
     assert result.exit_code == 0, result.output
     assert cluster.scheduler.n_tasks > before
     assert polyad.load(tmp_path / "fit.nc").explained == pytest.approx(0.95, abs=1e-3)
+
+
+SMALL = planted((16, 14, 12), 3, congruence=0.5, noise=0.1).data
+THREE = polyad.Parafac(3)
+SPREAD = {
+    "starts": lambda: THREE.fit(SMALL, starts=60, init="random"),
+    "choose_rank": lambda: polyad.choose_rank(THREE, SMALL, [2, 3, 4]),
+    "split_half": lambda: polyad.split_half(THREE, SMALL),
+    "cross_validate": lambda: polyad.cross_validate(THREE, SMALL, starts=2),
+    "jackknife": lambda: polyad.jackknife(THREE, planted((60, 8, 8), 3, noise=0.1).data),
+    "bootstrap": lambda: polyad.bootstrap(THREE, SMALL),
+    "audit": lambda: polyad.audit(polyad.Parafac(2), SMALL, level="interval", within=1, starts=1),
+    "find_dependencies": lambda: polyad.find_dependencies(SMALL, 3, starts=2),
+}
+
+
+def executed(dask_worker):
+    return dask_worker.state.executed_count
+
+
+@pytest.mark.parametrize("name", SPREAD)
+def test_work_on_data_in_memory_spreads_and_keeps_its_result(cluster, name):
+    alone = SPREAD[name]()
+    with Client(cluster) as client:
+        before = sum(client.run(executed).values())
+        assert_identical(SPREAD[name](), alone)
+        assert sum(client.run(executed).values()) >= before + 2
+
+
+def test_data_in_memory_travel_once_for_all_ranks_halves_and_folds(cluster, monkeypatch):
+    data, sizes = planted((40, 40, 40), 2, noise=0.1).data, []
+    with Client(cluster) as client:
+        submit = client.submit
+
+        def measured(function, *arguments, **more):
+            sizes.append(
+                sum(
+                    len(own) if type(own) is bytes else getattr(own, "nbytes", 0)
+                    for own in arguments
+                )
+            )
+            return submit(function, *arguments, **more)
+
+        monkeypatch.setattr(client, "submit", measured)
+        polyad.choose_rank(THREE, data, range(1, 6))
+    assert len(sizes) > 7
+    assert data.nbytes < sum(sizes) < 2 * data.nbytes
+
+
+def test_losing_a_worker_changes_no_start_and_a_checkpoint_needs_no_cluster(cluster, tmp_path):
+    options, path = {"starts": 200, "init": "random"}, tmp_path / "run"
+    with Client(cluster) as client:
+        client.wait_for_workers(2)
+        victims, calls = [next(iter(client.run(os.getpid).values()))], []
+
+        def disturb(_, running, __):
+            calls.append(running)
+            if victims:
+                os.kill(victims.pop(), signal.SIGKILL)
+            if running == 25:
+                raise KeyboardInterrupt
+
+        with pytest.raises(polyad.Interrupted) as stop:
+            THREE.fit(SMALL, progress=disturb, checkpoint=path, **options)
+    assert calls == list(range(175, 0, -25))
+    assert len(stop.value.fit.starts) == 200
+    firsts = []
+    resumed = THREE.fit(
+        SMALL, progress=lambda *own: firsts.append(own[:2]), checkpoint=path, **options
+    )
+    assert firsts.count((1, 25)) == 1
+    assert_identical(resumed, THREE.fit(SMALL, **options))
+
+
+def test_nothing_waits_for_itself_and_errors_come_back(cluster):
+    chunked, one = SMALL[:6].chunk(mode_0=3), polyad.Parafac(1)
+    with Client(cluster) as client:
+        nested = [client.submit(polyad.split_half, THREE, SMALL, pure=False) for _ in range(2)]
+        assert all(own.result(timeout=120).passed for own in nested)
+        assert len(polyad.cross_validate(one, chunked.fillna(0), folds=2, starts=1).table) == 2
+        with pytest.raises(polyad.InputError, match="too few"):
+            polyad.choose_rank(THREE, SMALL[:3, :2, :2], [30, 40])
+
+
+def test_polyad_rank_takes_a_scheduler(cluster, tmp_path):
+    SMALL.rename("X").to_netcdf(tmp_path / "data.nc", engine="h5netcdf")
+    arguments, before = ["rank", str(tmp_path / "data.nc"), "-r", "2-4"], cluster.scheduler.n_tasks
+    result = CliRunner().invoke(app, [*arguments, "--scheduler", cluster.scheduler_address])
+    assert cluster.scheduler.n_tasks > before
+    assert (result.exit_code, result.stdout) == (0, CliRunner().invoke(app, arguments).stdout)
