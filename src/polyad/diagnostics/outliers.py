@@ -8,7 +8,8 @@ import pandas as pd
 from scipy.special import betaincinv, stdtrit
 
 from polyad.diagnostics.comparison import shared_loadings, span
-from polyad.diagnostics.refitting import fitted_cells, require_samples, squares_by_level
+from polyad.diagnostics.refitting import fitted_cells, require_samples
+from polyad.diagnostics.squares import squares_by_level
 from polyad.diagnostics.tabled import Tabled
 from polyad.labels import Mode, listed, show
 from polyad.linalg import TINY, Array

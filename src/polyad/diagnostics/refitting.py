@@ -1,14 +1,11 @@
-"""What the diagnostics that fit share: checks, quiet fits, subsets of the data and threads."""
+"""What a diagnostic needs to refit a model: checks, subsets of the cells, and quiet fits."""
 
-from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from polyad.cells import COPIES_WITH_WEIGHTS, SMALLER, Cells
-from polyad.chunks import Where, cut, summed
 from polyad.engine import Monitor, StopReason
 from polyad.errors import InputError, whole_number
 from polyad.large import cells_in_place
@@ -81,29 +78,6 @@ def reweighted(cells: Cells, factor: Array) -> Cells:
 def resampled(cells: Cells, mode: int, counts: Array) -> Cells:
     """The cells with each sample counted so many times."""
     return reweighted(cells, np.expand_dims(counts, without(range(cells.values.ndim), mode)))
-
-
-def level_squares(values: Array, weights: Array | None, mode: int) -> Array:
-    """Σ w x² over the observed cells of each level of a mode."""
-    axes = list(range(values.ndim))
-    weighted = values if weights is None else values * weights
-    squares = np.einsum(weighted, axes, values, axes, [mode])
-    if np.isnan(squares).any():
-        return np.nansum(weighted * values, axis=tuple(without(axes, mode)))
-    return squares
-
-
-def squares_by_level(values: Array, weights: Array | None, modes: Sequence[int]) -> list[Array]:
-    """The same for several modes, from one pass over an array that may be Dask's."""
-
-    def job(where: Where) -> partial[list[Array]]:
-        return partial(_chunk_squares, None if weights is None else cut(weights, where), modes)
-
-    return summed(values, job, [(mode,) for mode in modes])
-
-
-def _chunk_squares(weights: Array | None, modes: Sequence[int], chunk: Array) -> list[Array]:
-    return [level_squares(chunk, weights, mode) for mode in modes]
 
 
 def worker_count(workers: int | None, cells: Cells) -> int:

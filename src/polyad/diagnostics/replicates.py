@@ -9,12 +9,8 @@ import numpy as np
 from polyad.cells import Cells
 from polyad.constraints import Block
 from polyad.diagnostics.comparison import Group, families_of, match, shared_loadings
-from polyad.diagnostics.refitting import (
-    changes_data,
-    fit_quietly,
-    level_squares,
-    resampled,
-)
+from polyad.diagnostics.refitting import changes_data, fit_quietly, resampled
+from polyad.diagnostics.squares import level_squares
 from polyad.engine.tasks import run_all
 from polyad.linalg import Array, norms, solve_rows, unit_rows, without
 from polyad.models import Fit, ParalindFit

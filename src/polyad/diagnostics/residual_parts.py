@@ -5,7 +5,8 @@ from typing import Any
 import xarray as xr
 
 from polyad.cells import as_floats
-from polyad.diagnostics.refitting import fitted_cells, squares_by_level
+from polyad.diagnostics.refitting import fitted_cells
+from polyad.diagnostics.squares import squares_by_level
 from polyad.labels import ByMode
 from polyad.models import Fit
 from polyad.models.in_parts import errors, within

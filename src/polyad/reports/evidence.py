@@ -10,7 +10,8 @@ import xarray as xr
 from polyad.cells import Cells
 from polyad.diagnostics.core_consistency import consistency
 from polyad.diagnostics.outliers import Outliers, outliers
-from polyad.diagnostics.refitting import fitted_cells, squares_by_level
+from polyad.diagnostics.refitting import fitted_cells
+from polyad.diagnostics.squares import squares_by_level
 from polyad.models import Fit, ParalindFit
 from polyad.models.in_parts import errors
 from polyad.reports.leftover import Leftover, leftover

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import chdtri
 
 from polyad.diagnostics.audit.case import Case, Finding
-from polyad.diagnostics.refitting import level_squares
+from polyad.diagnostics.squares import level_squares
 from polyad.linalg import TINY, Array
 from polyad.preprocess import Scale
 
