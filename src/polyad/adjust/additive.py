@@ -49,6 +49,7 @@ class Additive:
             self.weights = np.ascontiguousarray(np.broadcast_to(weights, shape), dtype=float)
         self.masses = [self._mass(term) for term in self.terms]
         self._inverses = [np.divide(1, m, out=np.zeros(m.shape), where=m > 0) for m in self.masses]
+        self._last: Array | None = None
         self._links = {}
         if weights is not None:
             for (a, first), (b, second) in combinations(enumerate(self.terms), 2):
@@ -113,7 +114,9 @@ class Additive:
             return packed(result)
 
         system = LinearOperator((edges[-1], edges[-1]), normal, dtype=float)
-        return unpacked(cg(system, packed(sums), rtol=PRECISION)[0])
+        # From one sweep to the next the answer hardly changes.
+        self._last = cg(system, packed(sums), self._last, rtol=PRECISION)[0]
+        return unpacked(self._last)
 
 
 def apportioned(

@@ -9,6 +9,7 @@ from polyad.linalg import TINY, Array
 
 SEPARATED = 1e-7
 """Expected errors of this share of a set's variance mean that the model reproduces its order."""
+UNBOUNDED = 1e-3
 LEAST_GAIN, MOST_GAIN = 0.5, 2.5
 MOST_BOLDNESS = 2.5
 
@@ -33,6 +34,11 @@ class Latent(NamedTuple):
         """Whether the model reproduces the order, so that a larger one would always be likelier."""
         return self.error <= SEPARATED * self.variance
 
+    @property
+    def unbounded(self) -> Array:
+        """Whether no cell is left near a wrong threshold, so that nothing limits the scale."""
+        return (self.separated | (self.error < UNBOUNDED)) & (self.variance > 1)
+
     def boldness(self, totals: Array) -> float:
         """By what factor the expected errors fall short of a Newton step in the model."""
         return 1 / max(float(totals @ self.information / totals.sum()), 1 / MOST_BOLDNESS)
@@ -45,7 +51,8 @@ class Latent(NamedTuple):
         terms = np.array([self.slope, self.bend, self.variance * totals]) * ~self.separated
         slope, bend, whole = terms.sum(1, keepdims=True) if pooled else terms
         gain = 1 + slope / np.maximum(bend, 1e-9 * whole + TINY) - boldness * slope / (whole + TINY)
-        return np.clip(gain, LEAST_GAIN, MOST_GAIN)
+        return np.clip(gain, UNBOUNDED = 1e-3
+LEAST_GAIN, MOST_GAIN)
 
 
 class Probit:

@@ -31,8 +31,8 @@ class Part(NamedTuple):
     gain: Array | None = None
     """By what factor each set was stretched to its variance."""
     upper: Array | None = None
-    """The threshold above each category, from the ``mean`` of its set."""
-    mean: Array | None = None
+    """The threshold above each category, from the mean of its set."""
+    latent: Latent | None = None
 
 
 @dataclass(frozen=True)
@@ -131,7 +131,7 @@ class Rescaling(Adjustment):
             if latent.separated.all() and not self._fixed:
                 criterion = partial(mul, 0.0)
             variation = self._fixed * scale**2 + totals @ (latent.variance + latent.error)
-            parts.append(Part(Kind.PROBIT, probit.sets, None, probit.upper.copy(), latent.mean))
+            parts.append(Part(Kind.PROBIT, probit.sets, None, probit.upper.copy(), latent))
             if self._hasty:
                 self._hasten(scaled, probit.sets, latent)
         if additive.terms:

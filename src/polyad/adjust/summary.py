@@ -13,12 +13,10 @@ from polyad.adjust.transformations import level_name
 from polyad.constraints import Constraint
 from polyad.engine import StopReason
 from polyad.labels import Labels, listed
-from polyad.linalg import Array
+from polyad.linalg import Array, without
 
 SHIFTABLE = ("nonneg", "unimodal", "monotone", "smooth")
 """Constraints that a constant added to a column leaves intact."""
-RUNAWAY = "adjust_runaway"
-"""The array that marks a fit whose components grow against its offsets or means."""
 METHODS = {Kind.PROBIT: " (probit)", Kind.UNTIED: " (ties broken)"}
 
 
@@ -46,18 +44,13 @@ def warnings(fitted: Adjustments, stop_reason: str) -> list[str]:
             "a few cells and mean nothing. Use the ordinal level with its default criterion, or "
             "the interval level."
         ]
-    if RUNAWAY in fitted.arrays:
-        means = "offsets" if fitted.table is None else "offsets or the free means of the sets"
-        return [
-            f"The fit is degenerate: components grow without bound while the {means} cancel "
-            "them, which imitates an additive term that the model lacks. Add offsets, such as one "
-            "for each combination of the modes other than the samples."
-        ]
+    if stop_reason == StopReason.DEGENERATE and (fitted.terms or fitted.table is not None):
+        return ["The fit is degenerate: components grow without bound, and mean nothing."]
     return []
 
 
 def notes(
-    fitted: Adjustments, constraints: Sequence[Sequence[Constraint]], stop_reason: str
+    fitted: Adjustments, sample: int, constraints: Sequence[Sequence[Constraint]], stop_reason: str
 ) -> list[str]:
     """What else a reader of the loadings should know."""
     table, labels, terms = fitted.table, fitted.labels, list(fitted.terms)
@@ -69,9 +62,21 @@ def notes(
         for mode in absorbed(terms, len(labels.modes))
         if constraints[mode] and all(own.name in SHIFTABLE for own in constraints[mode])
     ]
+    creeping = stop_reason in (StopReason.DEGENERATE, StopReason.MAX_ITER)
+    if terms and creeping and not absorbed(terms, len(labels.modes)):
+        wider = tuple(without(labels.modes, sample))
+        notes.append(
+            "Components can grow while offsets or free means cancel them, which imitates an "
+            f"additive term that the model lacks. Adding the offset term {wider} often ends that."
+        )
     if table is None:
         return notes
-    if table["collapsed"].any() and stop_reason != StopReason.COLLAPSED:
+    if table["unbounded"].any():
+        notes.append(
+            f"The model reproduces the order of {_named(table['unbounded'], table, labels)} "
+            "exactly. A larger model would always be likelier there, so its size means nothing."
+        )
+    if table.merged.any() and stop_reason != StopReason.COLLAPSED:
         notes.append(f"The model says little about some sets: {_merged(table, labels)}")
     if (constant := (table["sizes"] == 1) & (table["kinds"] != Kind.RATIO)).any():
         notes.append(
@@ -82,7 +87,7 @@ def notes(
 
 
 def _merged(table: Table, labels: Labels) -> str:
-    where = _named(table["collapsed"], table, labels)
+    where = _named(table.merged, table, labels)
     return f"most values of {where} were merged, leaving a spike or a step."
 
 

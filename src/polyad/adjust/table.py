@@ -14,6 +14,7 @@ from polyad.labels import Stored, spread
 from polyad.linalg import Array, without
 
 PREFIX = "scaling_"
+MOSTLY = 0.5
 LINEAR = (Kind.INTERVAL, Kind.RATIO)
 BOUNDED = (Kind.PROBIT, Kind.UNTIED)
 """The kinds whose categories are intervals, in which each cell has a value of its own."""
@@ -89,6 +90,17 @@ class Table:
     def of_sets(self, name: str) -> Array:
         """An array with an entry for each set, with length one along the other modes."""
         return spread(self.arrays[PREFIX + name], self.modes)
+
+    @property
+    def merged(self) -> Array:
+        """Which sets have most of their distinct values at nearly one scaled value."""
+        return self["merged"] > MOSTLY
+
+    @property
+    def collapsed(self) -> bool:
+        """Whether that holds on average, over the sets whose transformation can merge values."""
+        able = (self["sizes"] > 2) & ~np.isin(self["kinds"], [*LINEAR, Kind.PROBIT])
+        return bool(self["merged"][able].sum() > MOSTLY * able.sum())
 
     def transformations(self) -> dict[int, Transformation]:
         """Those of the sets that had an observed cell, by their row in ``by_set``."""

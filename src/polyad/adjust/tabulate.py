@@ -16,7 +16,6 @@ from polyad.linalg import TINY, Array
 
 RESOLUTION = 0.1
 """Scaled values that differ by less than this share of their set's deviation count as merged."""
-MOSTLY = 0.5
 
 
 def separate_means(
@@ -59,16 +58,19 @@ def table_arrays(
     by_set = {
         "sizes": np.bincount(numbers.astype(int), minlength=count),
         "kinds": rescaling.kinds.ravel(),
-        "collapsed": np.zeros(count, bool),
+        "merged": np.zeros(count),
+        "unbounded": np.zeros(count, bool),
     }
     arrays: dict[str, Stored] = {"original": (("category",), original)}
     arrays["scaled"] = ("category",), scaled
-    for kind, sets, gain, *_ in work.parts:
+    for kind, sets, gain, _, latent in work.parts:
         values = work.scaled.take(sets.cells)
         if kind in BOUNDED:
             arrays["upper"] = ("category",), upper
         if kind not in (*LINEAR, Kind.PROBIT):
-            by_set["collapsed"][sets.numbers] = merged_share(sets, values) > MOSTLY
+            by_set["merged"][sets.numbers] = merged_share(sets, values)
+        if latent is not None:
+            by_set["unbounded"][sets.numbers] = latent.unbounded & (sets.sizes > 1)
         if kind == Kind.UNTIED:
             by_set["gain"], by_set["shift"] = np.ones(count), np.zeros(count)
             by_set["gain"][sets.numbers] = gain
@@ -86,10 +88,10 @@ def table_arrays(
 def _rows(part: Part, scaled: Array, moved: Array) -> Array:
     """For each category: its set, and its original value, scaled value and upper bound."""
     sets, values = part.sets, scaled.take(part.sets.cells)
-    if part.mean is None:
+    if part.latent is None:
         upper = np.maximum.reduceat(values, sets.cuts[:-1])
     else:
-        upper = part.upper + sets.each_category(part.mean)
+        upper = part.upper + sets.each_category(part.latent.mean)
     numbers = sets.each_category(sets.numbers)
     rows = np.array([numbers, sets.original, sets.category_means(values), upper])
     rows[2:] += moved[numbers]
@@ -109,13 +111,3 @@ def merged_share(sets: Sets, values: Array) -> Array:
     near = reached[places.searchsorted(places + RESOLUTION) - 1] - reached
     pairs = (sets.totals**2 - sets.summed(masses**2)) / 2
     return (sets.sizes > 1) * sets.summed(masses * near) / np.maximum(pairs, TINY)
-
-
-def has_collapsed(rescaling: Rescaling, work: ScaledWork) -> bool:
-    """Whether the transformations have bought their fit by merging the values."""
-    shares = [
-        merged_share(p.sets, work.scaled.take(p.sets.cells))
-        for p in work.parts
-        if p.kind not in (*LINEAR, Kind.PROBIT)
-    ]
-    return bool(shares) and np.concatenate(shares).mean() > MOSTLY

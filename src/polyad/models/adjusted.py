@@ -13,8 +13,8 @@ from polyad.adjust.problem import Adjustment, Offsetting
 from polyad.adjust.rescaling import Rescaling, ScaledWork
 from polyad.adjust.scaled_starts import ScaledSearch, require_scalable
 from polyad.adjust.starts import Searcher, Solution, above_floor
-from polyad.adjust.summary import RUNAWAY
-from polyad.adjust.tabulate import has_collapsed, separate_means, set_means, table_arrays
+from polyad.adjust.table import Table
+from polyad.adjust.tabulate import separate_means, set_means, table_arrays
 from polyad.cells import SMALLER, Cells
 from polyad.engine import Monitor, Search, StopReason
 from polyad.errors import InputError
@@ -85,12 +85,19 @@ class AdjustedFitting:
         work = solution.work
         assert isinstance(work, ScaledWork)
         total = Offsetting(work.scaled - set_means(rescaling, work), rescaling.joint).total
-        fit = self._labelled(plan, rescaling, solution, total)
         offsets, moved = separate_means(rescaling, work, terms)
-        fit = replace(fit, arrays={**fit.arrays, **table_arrays(rescaling, work, moved, cells)})
-        if fit.stop_reason != StopReason.INTERRUPTED and has_collapsed(rescaling, work):
-            fit = replace(fit, record=fit.record.stopped_as(StopReason.COLLAPSED))
-        return fit, offsets
+        table, found = (
+            Table(table_arrays(rescaling, work, moved, cells), values.ndim),
+            solution.found,
+        )
+        if table["unbounded"].any():
+            # Such a set accounts for the growth, which then is no sign of cancelling components.
+            solution = replace(solution, found=replace(found, growth=np.ones_like(found.growth)))
+        fit = self._labelled(plan, rescaling, solution, total)
+        record = fit.record
+        if table.collapsed and fit.stop_reason != StopReason.INTERRUPTED:
+            record = record.stopped_as(StopReason.COLLAPSED)
+        return replace(fit, record=record, arrays={**fit.arrays, **table.arrays}), offsets
 
     def _searcher(self, plan: Plan[Any]) -> Searcher:
         constraints = self.model.constraints_by_mode(self.cells.labels)
@@ -156,8 +163,7 @@ class AdjustedFitting:
         record = replace(fit.record, total=total)
         cancelled = operand.total > CANCELLED * total and found.growth.max() > RUNAWAY_GROWTH
         if cancelled and found.stop_reason not in (StopReason.EXACT, StopReason.INTERRUPTED):
-            arrays = {**fit.arrays, RUNAWAY: ((), np.array(True))}
-            return replace(fit, record=record.stopped_as(StopReason.DEGENERATE), arrays=arrays)
+            record = record.stopped_as(StopReason.DEGENERATE)
         return replace(fit, record=record)
 
 

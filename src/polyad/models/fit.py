@@ -293,8 +293,9 @@ class Fit(ABC):
                 notes.append(
                     f"No cell is observed for {name} {levels}, so the loadings there are NaN."
                 )
+        sample = self.labels.position(self.sample_mode)
         bound = self.model.constraints_by_mode(self.labels)
-        return notes + summary.notes(self._adjustments, bound, self.stop_reason)
+        return notes + summary.notes(self._adjustments, sample, bound, self.stop_reason)
 
     def _facts(self) -> dict[str, str]:
         record = self.record
