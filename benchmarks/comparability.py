@@ -4,12 +4,12 @@ import argparse
 import sys
 import warnings
 from statistics import median
+from timeit import repeat
 
 import numpy as np
 import xarray as xr
 
 import polyad
-from benchmarks.__main__ import timed
 from polyad import OptimalScaling, Parafac
 from polyad.simulate import congruence
 
@@ -49,7 +49,7 @@ class Truth:
 def seconds(model, data) -> float:
     """The median time of a warm fit."""
     model.fit(data, progress=False)
-    return median(timed(lambda _: model.fit(data, progress=False), 5, 1.5)[0])
+    return median(repeat(lambda: model.fit(data, progress=False), number=1, repeat=3))
 
 
 def speed() -> bool:
@@ -92,7 +92,12 @@ def recovery() -> bool:
     def row(draw, case, target, found):
         reached.append(sum(own >= target for own in found))
         print(
-            f"| {draw} | {case} | {target} | {reached[-1]} | {median(found):.3f} | {min(found):.3f} |"
+            f"| {draw}",
+            case,
+            target,
+            reached[-1],
+            f"{median(found):.3f} | {min(found):.3f} |",
+            sep=" | ",
         )
 
     for draw in ("laplace", "normal", "exponential"):

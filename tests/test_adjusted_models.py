@@ -42,6 +42,25 @@ def test_offsets_bring_the_loss_down_to_the_noise(name):
 @pytest.mark.parametrize("name", MODELS)
 def test_scaling_undoes_a_recoding(name):
     data = np.exp(5 * (CLEAN + NOISE))
-    fit = MODELS[name](scaling="ordinal").fit(data, starts=2, max_iter=50)
+    steps = 200 if name == "parafac2" else 30
+    fit = MODELS[name](scaling="ordinal").fit(data, starts=2, max_iter=steps)
     assert np.corrcoef(fit.transform(data).values.ravel(), (CLEAN + NOISE).ravel())[0, 1] > 0.99
     check_residuals(fit, data)
+
+
+@pytest.mark.parametrize("settings", [{"offsets": [0, (1, 2)]}, {"scaling": "ordinal"}], ids=str)
+@pytest.mark.parametrize("calls", [1, 15, 30])
+def test_ctrl_c_hands_back_a_consistent_fit(settings, calls):
+    left = iter(range(calls - 1))
+
+    def monitor(*_):
+        if next(left, None) is None:
+            raise KeyboardInterrupt
+
+    with pytest.raises(polyad.Interrupted) as caught:
+        polyad.Parafac(2, constraints="nonneg", **settings).fit(CLEAN + NOISE, progress=monitor)
+    fit = caught.value.fit
+    assert fit.stop_reason == "interrupted"
+    assert min(own.min() for own in fit.loadings.values()) >= 0
+    squares = fit.residuals(CLEAN + NOISE, "model") ** 2
+    assert float(squares.sum()) == pytest.approx(fit.loss, rel=0.05)

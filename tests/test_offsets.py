@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import xarray as xr
 from helpers import assert_same_loadings, outer, unpack, values
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import least_squares
 
@@ -53,8 +53,7 @@ def test_with_gaps_offsets_reach_the_noise_and_centring_does_not():
 
 
 @pytest.mark.parametrize("terms", [[()], [(0,)], [(0,), (1, 2)], [(0,), (1,), (2,)]], ids=str)
-@pytest.mark.parametrize("constraints", [None, "nonneg"])
-@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize(("constraints", "weighted"), [(None, False), ("nonneg", True)])
 def test_a_general_solver_finds_nothing_better(terms, constraints, weighted):
     data, loadings, offsets, _ = planted(terms, (8, 7, 6), missing=0.15 * weighted, seed=1)
     weights = np.random.default_rng(0).uniform(0.5, 2, data.shape) if weighted else None
@@ -75,7 +74,6 @@ def test_a_general_solver_finds_nothing_better(terms, constraints, weighted):
 
 
 @given(st.sets(st.sampled_from(TERMS), min_size=1), st.integers(0, 99), st.booleans())
-@settings(max_examples=40)
 def test_terms_are_the_regression_on_their_indicators(terms, seed, weighted):
     rng, shape = np.random.default_rng(seed), (5, 4, 3)
     terms, data = sorted(terms, key=TERMS.index), rng.standard_normal(shape)

@@ -65,7 +65,7 @@ def test_a_general_solver_finds_no_higher_likelihood(offsets):
         edges = np.pad(cuts, [(0, 0), (1, 1)], constant_values=(-np.inf, np.inf))
         model = outer(loadings) + times * bool(offsets)
         chance = norm.cdf(edges[items, codes] - model) - norm.cdf(edges[items, codes - 1] - model)
-        return -np.sum(weights * np.log(chance), where=data.notnull().values)
+        return -np.sum(weights * np.log(np.maximum(chance, 1e-300)), where=data.notnull().values)
 
     vector = np.concatenate([own.ravel() for own in start])
     assert fit.likelihood == pytest.approx(-deviance(vector), rel=1e-7)

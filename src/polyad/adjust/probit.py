@@ -51,8 +51,7 @@ class Latent(NamedTuple):
         terms = np.array([self.slope, self.bend, self.variance * totals]) * ~self.separated
         slope, bend, whole = terms.sum(1, keepdims=True) if pooled else terms
         gain = 1 + slope / np.maximum(bend, 1e-9 * whole + TINY) - boldness * slope / (whole + TINY)
-        return np.clip(gain, UNBOUNDED = 1e-3
-LEAST_GAIN, MOST_GAIN)
+        return np.clip(gain, LEAST_GAIN, MOST_GAIN)
 
 
 class Probit:

@@ -10,7 +10,7 @@ from polyad.adjust.problem import Offsetting
 from polyad.adjust.rescaling import Rescaling, ScaledWork
 from polyad.adjust.scaling import Kind
 from polyad.adjust.starts import FIRST_STEPS, Searcher, Solution
-from polyad.engine import Rule
+from polyad.engine import Rule, StopReason
 from polyad.errors import InputError
 from polyad.linalg import Array
 
@@ -58,6 +58,8 @@ class ScaledSearch:
         else:
             first = self._fitted(self.rescaling.start, CANDIDATES)
         best = self._settled(first)
+        if not (nominal or best.final or best.found.stop_reason == StopReason.CONVERGED):
+            best = self._settled(self._fitted(self.rescaling.start, None)[len(first) :], best)
         if not best.final:
             # Other solutions may have come into view now that the data are on their proper scale.
             held = self._squares(best)
@@ -71,7 +73,7 @@ class ScaledSearch:
         rule = Rule(max(rule.tol, ROUGH.tol), min(rule.max_iter, ROUGH.max_iter))
         return replace(self.searcher, rule=rule)
 
-    def _fitted(self, values: Array, most: int) -> list[Solution]:
+    def _fitted(self, values: Array, most: int | None) -> list[Solution]:
         """Distinct rough fits of some scaled values."""
         self.rescaling.latest[0], found = values, list[Solution]()
         candidates = self.starter(self._rough, Offsetting(values, self.rescaling.joint))

@@ -132,9 +132,9 @@ class Searcher:
                 # A constraint that is true costs no more than the noise that it keeps out.
                 slack = SIGNIFICANT * sum(shape[mode] for mode in modes) / prod(shape)
                 yield solution, solution.loss <= bound * (1 + slack)
-        guesses = [offsetting.centred]
+        guesses = [offsetting.centred, *([above_floor(offsetting)] if additive.terms else [])]
         if len(self.free) < len(shape) and additive.terms:
-            guesses += [above_floor(offsetting), offsetting.centred + added(offsetting.means)]
+            guesses.append(offsetting.centred + added(offsetting.means))
         for values in guesses:
             yield self.settled(self.searched(offsetting, values), offsetting, FIRST_STEPS), False
 

@@ -155,12 +155,21 @@ class AdjustedFitting:
     ) -> F:
         """The model's own fit of the working data, judged against ``total``."""
         operand, found = adjustment.operand(solution.work.values), solution.found
+
+        def squares() -> float:
+            return adjustment.additive.squares(solution.work.values - plan.modelled(found.state)[0])
+
         if solution.work.criterion is not float:
-            errors = solution.work.values - plan.modelled(found.state)[0]
             behind = found.loss / solution.loss if solution.loss else 1 + found.loss
-            found = replace(found, loss=adjustment.additive.squares(errors) * behind)
-        fit = plan.fit(operand, found, Record.of(found, operand.total, self.options))
+            found = replace(found, loss=squares() * behind)
+        given = Record.of(found, operand.total, self.options)
+        fit = plan.fit(operand, found, given)
         record = replace(fit.record, total=total)
+        if record.loss != given.loss:
+            # The model has taken off a penalty, which only the losses of its own search include.
+            loss = squares()
+            starts = tuple((row[0] - record.loss + loss, *row[1:]) for row in record.starts)
+            record = replace(record, loss=loss, starts=starts)
         cancelled = operand.total > CANCELLED * total and found.growth.max() > RUNAWAY_GROWTH
         if cancelled and found.stop_reason not in (StopReason.EXACT, StopReason.INTERRUPTED):
             record = record.stopped_as(StopReason.DEGENERATE)
