@@ -12,6 +12,7 @@ SEPARATED = 1e-7
 UNBOUNDED = 1e-3
 LEAST_GAIN, MOST_GAIN = 0.5, 2.5
 MOST_BOLDNESS = 2.5
+ROUGH_SLACK, SLACK = 5e-3, 1e-11
 
 
 class Latent(NamedTuple):
@@ -68,22 +69,13 @@ class Probit:
         self.upper[sets.ends[1:] - 1] = np.inf
         self._found = np.zeros((len(Latent._fields), len(sets.sizes)))
 
-    def latent(self, modelled: Array, expected: Array, boldness: float) -> Latent:
+    def latent(self, modelled: Array, expected: Array, boldness: float, rough: bool) -> Latent:
         """Write the expectations of the sets' latent cells. Both arrays are flat."""
         from polyad.kernels.probit import latent
 
-        sets, found = self.sets, self._found
-        latent(
-            modelled,
-            sets.cells,
-            sets.weights,
-            sets.cuts,
-            sets.ends,
-            self.upper,
-            boldness,
-            found,
-            expected,
-        )
+        sets, found, slack = self.sets, self._found, ROUGH_SLACK if rough else SLACK
+        layout = sets.cells, sets.weights, sets.cuts, sets.ends
+        latent(modelled, *layout, self.upper, boldness, slack, found, expected)
         return Latent(*found.copy())
 
 

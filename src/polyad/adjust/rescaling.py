@@ -18,8 +18,7 @@ from polyad.adjust.sets import Sets
 from polyad.engine import State
 from polyad.linalg import Array
 
-NO_HASTE = 1e-4
-"""Once the gains are this near to one, a hasty sweep has the optimum of an exact one."""
+NO_GAIN, STALL = 1e-4, 1e-9
 LOG_TWO_PI = float(np.log(2 * np.pi))
 
 
@@ -60,7 +59,7 @@ class Rescaling(Adjustment):
         super().__init__(self.joint if offsets.terms else offsets)
         self.absorbed = absorbed(self.joint.terms, values.ndim)
         self.term, self.kinds = term, kinds
-        self._hasty, self._haste, self._boldness = False, 0.0, 1.0
+        self._hasty, self._arrived, self._boldness, self._highest = False, False, 1.0, -np.inf
         self.quantifiers: list[Quantifier] = []
         self.probit: Probit | None = None
         present = offsets.with_terms([term]).masses[0].ravel() > 0
@@ -109,7 +108,7 @@ class Rescaling(Adjustment):
             hasty = copy(self)
             hasty._hasty = True
             yield hasty
-            if hasty._haste < NO_HASTE:
+            if hasty._arrived:
                 return
         yield self
 
@@ -122,7 +121,7 @@ class Rescaling(Adjustment):
         variation, likelihood = self.total, None
         criterion: Callable[[float], float] = float
         if (probit := self.probit) is not None:
-            latent = probit.latent(target.ravel(), scaled.ravel(), self._boldness)
+            latent = probit.latent(target.ravel(), scaled.ravel(), self._boldness, self._hasty)
             totals = probit.sets.totals
             fixed = sum(_squares(part.sets, scaled, target) for part in parts)
             likelihood = latent.likelihood.sum() - fixed / 2
@@ -133,7 +132,7 @@ class Rescaling(Adjustment):
             variation = self._fixed * scale**2 + totals @ (latent.variance + latent.error)
             parts.append(Part(Kind.PROBIT, probit.sets, None, probit.upper.copy(), latent))
             if self._hasty:
-                self._hasten(scaled, probit.sets, latent)
+                self._hasten(scaled, probit.sets, latent, likelihood)
         if additive.terms:
             offsets = additive.fitted(scaled - modelled)
             values = scaled - added(offsets)
@@ -163,14 +162,17 @@ class Rescaling(Adjustment):
             parts.append(Part(own.kind, own.sets, scale / deviation))
         return parts, scale
 
-    def _hasten(self, scaled: Array, sets: Sets, latent: Latent) -> None:
+    def _hasten(self, scaled: Array, sets: Sets, latent: Latent, likelihood: float) -> None:
         gain, shift = np.ones(self.kinds.shape), np.zeros(self.kinds.shape)
         # Most models can scale a slab by itself, but none a fibre.
         gain.ravel()[sets.numbers] = own = latent.gains(
             sets.totals, self._boldness, len(self.term) != 1
         )
         shift.ravel()[sets.numbers] = (1 - own) * latent.mean
-        self._haste = float(abs(own - 1).max())
+        # Hasty sweeps have the same optimum if the gains vanish, but may stall on the way there.
+        self._highest = max(self._highest, likelihood)
+        stalled = self._highest - likelihood > STALL * self.total
+        self._arrived = abs(own - 1).max() < NO_GAIN and not stalled
         if not self._fixed:
             self._boldness = latent.boldness(sets.totals)
         scaled *= gain

@@ -11,7 +11,7 @@ from polyad.linalg import Array
 FAR = 1e100
 """Stands for the open end of the first and the last category."""
 MOST_STEPS = 60
-SMALL_GAIN, SMALL_MOVE = 1e-2, 0.7
+SMALL_MOVE = 0.7
 
 
 @inner
@@ -95,7 +95,14 @@ def _advance(upper: Array, step: Array) -> tuple[float, float]:
 
 @inner
 def _maximise(
-    centred: Array, weights: Array, mass: float, cuts: Array, upper: Array, room: Array, step: Array
+    centred: Array,
+    weights: Array,
+    mass: float,
+    cuts: Array,
+    upper: Array,
+    room: Array,
+    step: Array,
+    slack: float,
 ) -> tuple[float, float, float]:
     """Newton's method on one set's thresholds. ``room[0, :, 0]`` gets the expected errors."""
     cell, system = room[0], room[1]
@@ -109,7 +116,7 @@ def _maximise(
             continue
         gain, more_slope, less_bend = _newton(system, len(upper), 1e-12 * mass, step)
         before, (length, reach) = total, _advance(upper, step)
-        if gain < SMALL_GAIN * mass and reach < SMALL_MOVE:
+        if gain * reach < slack * mass and reach < SMALL_MOVE:
             # So small a step is as good as linear, which saves another pass.
             for k in range(len(upper)):
                 for i in range(np.uint64(cuts[k] - cuts[0]), np.uint64(cuts[k + 1] - cuts[0])):
@@ -127,6 +134,7 @@ def latent(
     ends: Array,
     upper: Array,
     boldness: float,
+    slack: float,
     found: Array,
     expected: Array,
 ) -> None:
@@ -134,7 +142,8 @@ def latent(
 
     The layout is that of ``Sets``, and thresholds are measured from the mean of a set's model.
     The expected errors are multiplied by ``boldness``. Each set's column of ``found`` gets the
-    fields of ``Latent``, and must hold those of the last call.
+    fields of ``Latent``, and must hold those of the last call. The log-likelihood of a cell may
+    be off by about ``slack`` on average.
     """
     longest = 0
     for s in range(len(ends) - 1):
@@ -157,7 +166,7 @@ def latent(
         for k in range(len(thresholds)):
             thresholds[k] *= stretch
         found[3, s], found[4, s], found[5, s] = _maximise(
-            centred, own, mass, edges, thresholds, room, step
+            centred, own, mass, edges, thresholds, room, step, slack
         )
         for i in range(len(own)):
             expected[places[i]] = mean + centred[i] + boldness * room[0, i, 0]

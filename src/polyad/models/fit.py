@@ -5,8 +5,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from html import escape
-from textwrap import fill
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -25,6 +23,7 @@ from polyad.labels import ByMode, Labels, Stored, spread
 from polyad.linalg import Array, frozen
 from polyad.models.in_parts import lazy_model, lazy_residuals, projected
 from polyad.models.record import Record, cell_arrays
+from polyad.models.summary import as_html, as_text, common_facts
 from polyad.preprocess import apply_steps, learn_steps, undo_steps
 
 if TYPE_CHECKING:
@@ -298,39 +297,7 @@ class Fit(ABC):
         return notes + summary.notes(self._adjustments, sample, bound, self.stop_reason)
 
     def _facts(self) -> dict[str, str]:
-        record = self.record
-        steps, tol = record.starts[record.winner][1], record.options.tol
-        reasons: dict[str, str] = {
-            StopReason.CONVERGED: f"converged: the relative change fell below {tol:g}",
-            StopReason.EXACT: "exact: the model reproduces the data",
-            StopReason.DEGENERATE: "degenerate: components grow and cancel, so there is no optimum",
-            StopReason.COLLAPSED: "collapsed: the transformations merged most values",
-            StopReason.MAX_ITER: "max_iter: not converged at the limit on steps",
-            StopReason.INTERRUPTED: "interrupted: not converged",
-        }
-        shape = " × ".join(f"{size} {mode}" for mode, size in zip(self.modes, self.labels.shape))
-        agreed = sum(row[3] for row in record.starts)
-        missing = 1 - self.arrays["observed_0"][1].sum() / np.prod(self.labels.shape, dtype=float)
-        shape += ", weighted" if "weights" in self.arrays else ""
-        bound = zip(self.modes, self.model.constraints_by_mode(self.labels))
-        described = {
-            "Data": shape + (f", {100 * missing:.3g}% missing" if missing else ""),
-            "Preprocess": ", then ".join(
-                step.phrase(self.labels, self.labels.position(self.sample_mode))
-                for step in self.model.preprocess
-            ),
-            **summary.facts(self._adjustments),
-            **self._own_facts(),
-            "Constraints": ", ".join(
-                f"{mode} {' + '.join(c.name for c in own)}" for mode, own in bound if own
-            ),
-        }
-        return {
-            **{name: text for name, text in described.items() if text},
-            "Explained": f"{self.explained:.4%} (loss {self.loss:.7g})",
-            "Stopped": f"{reasons[self.stop_reason]} ({steps} step{'s' * (steps != 1)})",
-            "Starts": f"{agreed} of {len(record.starts)} agreed on this solution",
-        }
+        return common_facts(self)
 
     def _own_facts(self) -> dict[str, str]:
         """Lines of the summary that describe this kind of model. Empty ones are left out."""
@@ -341,20 +308,10 @@ class Fit(ABC):
         """The model in a few words."""
 
     def __repr__(self) -> str:
-        facts = [f"  {name + ':':13}{value}" for name, value in self._facts().items()]
-        notes = [
-            fill(note, 96, initial_indent="  - ", subsequent_indent="    ") for note in self.notes()
-        ]
-        return "\n".join([self._title(), *facts, *notes])
+        return as_text(self)
 
     def _repr_html_(self) -> str:
-        rows = [*self._facts().items(), *(("Note", note) for note in self.notes())]
-        left = 'style="text-align:left"'
-        body = "".join(
-            f"<tr><th {left}>{escape(a)}</th><td {left}>{escape(b)}</td></tr>" for a, b in rows
-        )
-        ignore_math = 'class="tex2jax_ignore mathjax_ignore"'
-        return f"<table {ignore_math}><caption>{escape(self._title())}</caption>{body}</table>"
+        return as_html(self)
 
 
 def _in_data_space(space: str) -> bool:
