@@ -94,4 +94,5 @@ def main() -> None:
     sys.exit(0 if passed else "A floor or a limit was missed.")
 
 
-main()
+if __name__ == "__main__":
+    main()
