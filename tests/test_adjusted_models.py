@@ -42,8 +42,8 @@ def test_offsets_bring_the_loss_down_to_the_noise(name):
 @pytest.mark.parametrize("name", MODELS)
 def test_scaling_undoes_a_recoding(name):
     data = np.exp(5 * (CLEAN + NOISE))
-    steps = 200 if name in ("parafac2", "warped") else 50
-    fit = MODELS[name](scaling="ordinal").fit(data, starts=2, max_iter=steps)
+    fit = MODELS[name](scaling="ordinal").fit(data, starts=2)
+    assert fit.converged
     assert np.corrcoef(fit.transform(data).values.ravel(), (CLEAN + NOISE).ravel())[0, 1] > 0.99
     check_residuals(fit, data)
 
