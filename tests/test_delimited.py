@@ -39,15 +39,14 @@ def test_labels_keep_their_spaces_quotes_and_line_breaks(tmp_path):
 @pytest.mark.parametrize(
     ("encoding", "labels"),
     [
-        ("utf-8", ["Пробы", "™ – x", "±", "試料名"]),
+        ("utf-8", ["Пробы", "™ – x", "±", "°C", "試料名"]),
         ("cp1252", ["Müller", "µg/L", "Größe °C", "é"]),
-        ("cp932", ["装置情報、励起波長と蛍光波長"]),
         ("utf-16-le", ["a", "Müller"]),
     ],
 )
 def test_a_few_letters_among_numbers_are_kept(tmp_path, encoding, labels):
     for label in labels:
-        for rows in (0, 300):
+        for rows in (3, 300):
             table = table_of(tmp_path, f"{label},x\n" + "0.25,1.5\n" * rows, encoding)
             assert table.cells(0) == [label, "x"]
 

@@ -311,3 +311,23 @@ def test_any_text_ends_in_an_array_or_a_message_of_ours(tmp_path_factory, start,
         assert not np.isinf(polyad.read(path)).any()
     except InputError as error:
         assert error.__cause__ is None
+
+
+@pytest.mark.parametrize("place", range(4))
+@pytest.mark.parametrize("ratings", [False, True])
+def test_the_values_of_a_long_table_can_stand_in_any_column(tmp_path, place, ratings):
+    rng = np.random.default_rng(0)
+    values = rng.integers(1, 9, (4, 3, 5)) if ratings else rng.random((4, 3, 5)).round(4)
+    table = xr.DataArray(values, dims=("i", "j", "k")).to_series().reset_index(name="y")
+    table.insert(place, "y", table.pop("y"))
+    table.to_csv(tmp_path / "a.csv", index=False)
+    np.testing.assert_array_equal(polyad.read(tmp_path / "a.csv"), values)
+
+
+def test_points_in_a_header_do_not_turn_decimal_commas_into_thousands(tmp_path):
+    (path := tmp_path / "a.csv").write_text("sample;0.5;1.25;2.125\na;1,234;2,345;3,456\n")
+    with pytest.raises(InputError, match="line 2.*decimal="):
+        polyad.read(path)
+    found = polyad.read(path, decimal=",")
+    assert found.values.tolist() == [[1.234, 2.345, 3.456]]
+    assert found[found.dims[1]].values.tolist() == [0.5, 1.25, 2.125]

@@ -22,8 +22,8 @@ MAX_BYTES = 2**30
 SPACES = " "
 """The separator that stands for any run of white space."""
 
-# A few letters among numbers fit many code pages equally well, so the commonest that fits is taken.
-_ENCODINGS = ["ascii", "utf_8", "utf_32", "utf_16", "cp1252", "cp932", "latin_1", "utf_16_le"]
+# A few letters among numbers fit most code pages equally well: µg/L would pass for Japanese.
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_32", "cp1252", "latin_1"]
 _ONLY_NUMBERS = re.compile(r'[\s,;|"]*[-+.]?\d[-+\d\s.,;|"eE]*')
 _QUOTED = re.compile(r'"[^"]*"')
 
@@ -74,7 +74,9 @@ class Table:
 
     def number(self, cell: str) -> float | None:
         """The value of a cell: NaN if it is empty or says "missing", None if it is text."""
-        return numerals.number(cell, self.decimal)
+        # Semicolons go with decimal commas, so points elsewhere do not make 1,234 a thousand.
+        doubt = self.separator == ";" and self.decimal == "." and not self.given_decimal
+        return numerals.number(cell, None if doubt else self.decimal)
 
     def numbers(self, start: int, stop: int, width: int, first: int = 0) -> NDArray[np.float64]:
         """Columns ``first`` to ``width`` of rows ``start`` to ``stop``, with NaN where missing.
@@ -148,9 +150,9 @@ def read_text(path: Path, limit: int = MAX_BYTES) -> str:
         raise InputError(
             f"the file has {size / 2**20:,.0f} MiB, and the limit is {limit / 2**20:,.0f} MiB"
         )
-    matches = from_bytes(path.read_bytes(), cp_isolation=_ENCODINGS, threshold=100.0)
-    texts = map(str, sorted(matches, key=lambda own: _ENCODINGS.index(own.encoding)))
-    if (text := next((own for own in texts if "\0" not in own), None)) is None:
+    # Tables are full of punctuation, so no amount of it may count against an encoding.
+    match = from_bytes(path.read_bytes(), cp_isolation=_ENCODINGS, threshold=100.0).best()
+    if match is None or "\0" in (text := str(match)):
         raise InputError("this is not a text file")
     text = text.removeprefix("\ufeff").removesuffix("\x1a")
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -87,6 +88,9 @@ def typed(
     """Labels as numbers or dates if all of them are, else as the text that they are."""
     plain = all(map(_PLAIN.fullmatch, texts))
     if plain or all(numerals.is_number(text) and not _CODE.match(text) for text in texts):
+        # Labels can have a decimal mark of their own: pandas writes points in a header.
+        if not plain and (mark := numerals.decimal_mark(texts)):
+            number = partial(numerals.number, decimal=mark)
         values = np.empty(len(texts))
         for place, text in enumerate(texts):
             try:

@@ -150,7 +150,11 @@ def _modes(columns: Columns, candidates: list[int], values: list[int]) -> list[i
         numeric = [column for column in candidates if column not in columns.text]
         reserved = [column for column in candidates if names_values(names[column])]
         unnamed = [column for column in numeric if not names_a_mode(names[column])]
-        reserved = [c for c in reserved if c in numeric] or (unnamed or reserved or numeric)[-1:]
+        reserved = (
+            [column for column in reserved if column in numeric]
+            or _beside_a_grid(columns, candidates, unnamed)
+            or (unnamed or reserved or numeric)[-1:]
+        )
         candidates = [column for column in candidates if column not in reserved]
     if candidates[:1] == [0] and _counts_rows(columns):
         modes, unique = _key(columns, candidates[1:])
@@ -170,6 +174,18 @@ def _modes(columns: Columns, candidates: list[int], values: list[int]) -> list[i
             columns, f"{listed([repr(names[m]) for m in modes])} could be labels or values"
         )
     return [0] if candidates[0] == 0 and _first_is_axis(columns) else []
+
+
+def _beside_a_grid(columns: Columns, candidates: list[int], numeric: list[int]) -> list[int]:
+    """The last column of numbers without which the others span a nearly full grid, if any."""
+    if len(numeric) < 2 or not 2 < len(candidates) <= _MOST_MODES:
+        return []
+    for column in reversed(numeric):
+        others = [other for other in candidates if other != column]
+        sizes = [int(columns.codes(other).max()) + 1 for other in others]
+        if min(sizes) > 1 and 0.7 * prod(sizes) <= columns.rows <= prod(sizes):
+            return [column]
+    return []
 
 
 def _is_full(columns: Columns, modes: list[int]) -> bool:
