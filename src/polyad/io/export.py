@@ -12,9 +12,12 @@ import xarray as xr
 from polyad.errors import InputError
 from polyad.io.files import PathLike, replacing
 from polyad.io.matlab.values import cell_array
-from polyad.io.tables import frame, safe_names, write_csv, write_workbook
+from polyad.io.tables import descriptions, frame, safe_names, write_csv, write_workbook
 from polyad.linalg import Array
 from polyad.models import Fit
+
+_UNSAFE = "[^A-Za-z0-9_]+"
+"""What no name in MATLAB may hold."""
 
 
 def export(fit: Fit, path: PathLike) -> list[Path]:
@@ -83,7 +86,7 @@ def _write_matlab(fit: Fit, path: Path) -> None:
     from scipy.io import savemat
 
     named = _named(fit)
-    arrays = dict(zip(safe_names(list(named), 63, "[^A-Za-z0-9_]+"), named.values()))
+    arrays = dict(zip(safe_names(list(named), 63, _UNSAFE), named.values()))
     modes = range(len(fit.modes))
     variables = {
         **{name: _matlab(array.values) for name, array in arrays.items()},
@@ -97,6 +100,10 @@ def _write_matlab(fit: Fit, path: Path) -> None:
         "model": json.dumps(fit.model.to_dict()),
         "summary": repr(fit),
     }
+    for name, array in arrays.items():
+        if notes := descriptions(array):
+            fields = safe_names([re.sub("^(?![A-Za-z])", "x", own) for own in notes], 63, _UNSAFE)
+            variables[f"{name[:56]}_labels"] = dict(zip(fields, map(_matlab, notes.values())))
     for name, labels in fit.labels.coords.variables.items():
         if str(name).removesuffix("_labels") in fit.modes and labels.ndim == 2:
             variables["sample_axes"] = _matlab(labels.transpose(fit.sample_mode, ...).values)

@@ -14,7 +14,7 @@ from polyad.io.files import PathLike, replacing
 
 _WIDEST = 2000
 _SHEET_ROWS = 2**20 - 1
-_NUMBERED = re.compile(r"(?:other_)?(?:component|profile|node)(?:_.*)?")
+_NUMBERED = re.compile(r"(?:other_)?(?:component|profile|node)(?:_.*)?|.*_component_?")
 # What XML cannot hold, and text that a spreadsheet would take for an escape.
 _ESCAPED = re.compile(r"[\0-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 
@@ -34,6 +34,8 @@ def frame(array: xr.DataArray) -> pd.DataFrame:
     values = array.values.reshape(-1, len(names)) if names else None
     if len(rows) == 1:
         index = array.get_index(rows[0])
+        if notes := descriptions(array):
+            index = pd.MultiIndex.from_frame(pd.DataFrame({rows[0]: index, **notes}))
         return pd.DataFrame(values, index if index.nlevels > 1 else index.rename(rows[0]), names)
     if not rows:
         return pd.DataFrame(values, pd.Index(names, name="quantity"), ["value"])
@@ -44,6 +46,12 @@ def frame(array: xr.DataArray) -> pd.DataFrame:
     return pd.DataFrame(values, pd.MultiIndex.from_arrays(levels, names=rows), names)
 
 
+def descriptions(array: xr.DataArray) -> dict[str, Any]:
+    """What tells a list's entries apart, such as the set and the original of a scaled value."""
+    listing = array.ndim == 1 and array.dims[0] not in array.coords
+    return {str(name): own.values for name, own in array.coords.items() if listing and own.ndim}
+
+
 def write_csv(table: pd.DataFrame, path: PathLike) -> None:
     """Write a table with its index. Text that a spreadsheet would run gets a leading apostrophe."""
     table = table.reset_index(allow_duplicates=True)
@@ -51,13 +59,16 @@ def write_csv(table: pd.DataFrame, path: PathLike) -> None:
     with replacing(path) as temporary:
         # The byte-order mark makes Excel read the text as UTF-8.
         table.rename(columns=_inert).to_csv(
-            temporary, index=False, encoding="utf-8-sig", errors="replace", lineterminator="\r\n"
+            temporary, index=False, encoding="utf-8-sig", errors="replace"
         )
 
 
 def _inert(cell: Any) -> Any:
-    runs = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{cell}" if runs else cell
+    if not isinstance(cell, str):
+        return cell
+    # The writer would leave a lone carriage return unquoted, and it would start a new row.
+    cell = re.sub("\r(?!\n)", "\n", cell)
+    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
 
 def write_workbook(tables: Mapping[str, pd.DataFrame], path: PathLike) -> None:
