@@ -12,7 +12,7 @@ from helpers import outer
 from test_command_line import run  # noqa: F401
 
 import polyad
-from polyad.io.tables import frame
+from polyad.io.tables import frame, write_csv
 
 ODD = ["=1+1", "<b>", "$x^{$", "../a", "#N/A", "a\x07b", "_x0041_", "001", "two\nlines"]
 MODES = ("../=" + "long" * 20, "../=" + "LONG" * 20, "tid [µs]")
@@ -83,6 +83,8 @@ def test_from_a_folder_and_a_table_to_predictions(run, folder):  # noqa: F811
     run("fit", "eems", "-r", 2, "--read", "names=sample,em,ex", "--starts", 2)
     assert pd.read_excel("out/fit.xlsx", "loadings_ex").shape == (8, 3)
     folder.iloc[:0:-1].to_csv("known.csv")
+    assert "has '001'; y needs NaN" in run("calibrate", "out/fit.nc", "known.csv", fails=True)
+    folder.iloc[1:].reindex(folder.index[::-1]).to_csv("known.csv")
     run("calibrate", "out/fit.nc", "known.csv")
     run("predict", "out/calibration.nc", "eems", "--read", "names=sample,EM,ex", "-o", "y.xlsx")
     found = polyad.read("y.xlsx")
@@ -116,3 +118,36 @@ def test_options_come_from_the_command_line_or_the_model_file(run):  # noqa: F81
     assert polyad.load("out/fit.nc").reconstruct().max() == pytest.approx(12)
     assert "is an input" in run("predict", "out/fit.nc", "x.csv", "-o", "x.csv", fails=True)
     assert "no option 'decimals'" in run("info", "x.csv", "--read", "decimals=.", fails=True)
+
+
+def test_transformations_are_exported_with_their_sets_and_original_values(tmp_path):
+    values = np.random.default_rng(0).integers(1, 4, (6, 5, 2)).astype(float)
+    data = xr.DataArray(values, {"2nd item": ["a", "b"]}, ("person", "day", "2nd item"))
+    scaling = polyad.OptimalScaling("nominal", within="2nd item")
+    fit = polyad.Parafac(1, scaling=scaling).fit(data, starts=1, tol=1e-2)
+    for path in tmp_path, tmp_path / "a.xlsx", tmp_path / "a.mat":
+        polyad.export(fit, path)
+    saved = scipy.io.loadmat(tmp_path / "a.mat", simplify_cells=True)
+    for table in (
+        pd.read_csv(tmp_path / "transformations.csv", index_col=0),
+        pd.read_excel(tmp_path / "a.xlsx", "transformations", index_col=0),
+        pd.DataFrame(saved["transformations_labels"]).assign(scaled=saved["transformations"]),
+    ):
+        assert table.iloc[:, :2].values.tolist() == [[s, v] for s in "ab" for v in (1, 2, 3)]
+        np.testing.assert_allclose(table["scaled"][3:], fit.transformations["b"])
+
+
+def test_a_carriage_return_in_a_label_starts_no_row(tmp_path):
+    write_csv(pd.DataFrame({"x": [1]}, pd.Index(["a\r=1+1"], name="s")), tmp_path / "a.csv")
+    assert pd.read_csv(tmp_path / "a.csv").shape == (1, 2)
+
+
+@pytest.mark.parametrize("names", [[1, 2, 3, 4, 5, 6], list("123456")])
+def test_a_table_as_it_was_read_calibrates_in_python(tmp_path, names):
+    study = polyad.simulate.fluorescence(6, 2)
+    fit = polyad.Parafac(2).fit(study.data[:, ::6, ::4].assign_coords(sample=names), starts=2)
+    known = pd.DataFrame(study.concentrations.values, pd.Index(range(1, 7), name="Sample ID"))
+    known.set_axis(["A", "B"], axis=1)[::-1].to_csv(tmp_path / "y.csv")
+    expected = polyad.calibrate(fit, study.concentrations.values).rmsec
+    for y in polyad.read(tmp_path / "y.csv"), known[::-1], known.rename(str):
+        np.testing.assert_allclose(polyad.calibrate(fit, y).rmsec, expected)

@@ -6,12 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pandas as pd
 import xarray as xr
 
 import polyad
 from polyad.cli.placing import worth_streaming
+from polyad.diagnostics.concentrations import named_like_fit
 from polyad.errors import InputError
 from polyad.io.arrays import chosen, contents, read, request
 from polyad.io.entry import POSITIONS, Entry
@@ -19,7 +18,7 @@ from polyad.io.layout import Layout
 from polyad.io.model_file import ModelFile, read_model
 from polyad.io.saved import load
 from polyad.io.tabular.levels import names_samples
-from polyad.labels import Labels, default_modes, listed, show
+from polyad.labels import Labels, default_modes
 from polyad.models import Fit
 
 
@@ -148,40 +147,16 @@ def named_like(array: xr.DataArray, modes: Sequence[str]) -> xr.DataArray:
 
 
 def on_fitted_samples(y: xr.DataArray, fitted: Fit) -> xr.DataArray:
-    """Concentrations on the fit's samples, matched by label. Those left out are unknown."""
-    sample = fitted.sample_mode
+    """A file's concentrations, without the samples that a model file left out."""
+    sample, y = fitted.sample_mode, named_like_fit(y, fitted)
     if sample not in y.dims and y.ndim:
-        named = [
-            d for d in y.dims if names_samples(str(d)) or str(d).casefold() == sample.casefold()
-        ]
-        y = y.rename({(named or y.dims)[0]: sample})
-    if y.ndim == 1 and "analyte" not in y.coords and sample != "analyte":
-        y = y.assign_coords(analyte=y.name)
-    if y.ndim == 2 and y.dims[1] in ("mode_1", "variable") and "analyte" not in y.coords:
-        y = y.rename({y.dims[1]: "analyte"})
-    levels = fitted.labels.levels(fitted.labels.position(sample))
-    if levels is None or sample not in y.coords or fitted.labels.coords[sample].attrs == POSITIONS:
-        return on_fitted_levels(y, fitted, [sample])
-    mine, theirs = (pd.Index(map(_label_key, own)) for own in (levels, y[sample].values))
-    if not (mine.is_unique and theirs.is_unique):
-        return y
-    found = theirs.get_indexer(mine)
-    absent, extra = mine[found < 0].tolist(), theirs.difference(mine, sort=False).tolist()
-    if absent and extra:
-        raise InputError(
-            f"the labels of the samples do not match: the fit has {listed(absent)}, and the "
-            f"concentrations have {listed(extra)} instead"
-        )
-    if absent:
-        print(f"No concentrations are given for {listed(absent)}.", file=sys.stderr)
-    y = y.isel({sample: found}).assign_coords({sample: levels})
-    return y.where(xr.DataArray(found >= 0, dims=sample))
-
-
-def _label_key(label: Any) -> str:
-    """A label as text, in which the number 1.0 and the file name 1 are the same."""
-    label = pd.Timestamp(label) if isinstance(label, np.datetime64) else label
-    return repr(str(label) if isinstance(label, str) else show(label))
+        y = named_like_fit(y.rename({y.dims[0]: sample}), fitted)
+    if "analyte" not in (sample, *y.coords):
+        if y.ndim == 1:
+            y = y.assign_coords(analyte=y.name)
+        elif y.dims[1:] in (("mode_1",), ("variable",)):
+            y = y.rename({y.dims[1]: "analyte"})
+    return on_fitted_levels(y, fitted, [sample])
 
 
 def on_fitted_levels(array: xr.DataArray, fitted: Fit, modes: Sequence[str]) -> xr.DataArray:

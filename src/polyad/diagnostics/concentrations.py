@@ -10,9 +10,12 @@ import xarray as xr
 
 from polyad.cells import as_array
 from polyad.errors import InputError
-from polyad.labels import RESERVED, Labels
+from polyad.io.tabular.levels import names_samples
+from polyad.labels import RESERVED, Labels, listed, show
 from polyad.linalg import Array
 from polyad.models import Fit
+
+_PANDAS = pd.DataFrame | pd.Series
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,22 +31,27 @@ class Concentrations:
     def of(y: Any, fit: Fit) -> "Concentrations":
         """Check ``y``, and put its samples in the fit's order."""
         sample, position = fit.sample_mode, fit.labels.position(fit.sample_mode)
+        y = named_like_fit(y, fit) if isinstance(y, xr.DataArray) else y
         values, samples, analytes, mode = _parts(y, sample)
         levels = fit.labels.levels(position)
         if samples is not None and levels is not None and samples.is_unique:
+            samples = _respelt(samples, levels)
             order = samples.get_indexer(_index(levels))
             shuffled = sorted(order) == list(range(len(samples))) and (np.diff(order) < 0).any()
-            if shuffled and isinstance(y, pd.DataFrame | pd.Series) and _counts_rows(y.index):
+            if shuffled and isinstance(y, _PANDAS) and _counts_rows(y.index):
                 raise InputError(
                     "y has pandas' default index, and the fit's samples have the same numbers in "
                     "another order; give y.to_numpy() to go by position, or name the index"
                 )
             if shuffled:
                 values, samples = values[order], samples[order]
-        if isinstance(y, pd.DataFrame | pd.Series) and _counts_rows(y.index):
+        if isinstance(y, _PANDAS) and _counts_rows(y.index):
             samples = None
         coords = xr.Dataset(coords={} if samples is None else {sample: samples.to_numpy()})
-        fit.labels.require_match(Labels((sample,), (len(values),), coords), position, "y", 0)
+        try:
+            fit.labels.require_match(Labels((sample,), (len(values),), coords), position, "y", 0)
+        except InputError as error:
+            raise InputError(f"{error}{_unmatched(samples, levels)}") from None
         if np.isinf(values).any():
             raise InputError("y holds infinite values; use NaN for a concentration that is unknown")
         if not len(analytes) or not pd.Index(analytes).is_unique:
@@ -62,6 +70,44 @@ class Concentrations:
         coords = like.drop_vars(self.mode, errors="ignore").coords
         array = xr.DataArray(values, coords, (sample, self.mode), "concentration", dict(self.attrs))
         return array.assign_coords({self.mode: self.analytes})
+
+
+def named_like_fit(y: xr.DataArray, fit: Fit) -> xr.DataArray:
+    """A table as it was read, with the fit's name for its samples and the fit's type of label."""
+    sample = fit.sample_mode
+    levels = fit.labels.levels(fit.labels.position(sample))
+    for mode in () if sample in y.dims else map(str, y.dims):
+        if mode.casefold() in (sample.casefold(), "mode_0") or names_samples(mode):
+            y = y.rename({mode: sample})
+            break
+    if levels is None or sample not in y.indexes:
+        return y
+    respelt = _respelt(given := _index(y[sample].values), levels)
+    return y if respelt is given else y.assign_coords({sample: respelt.to_numpy()})
+
+
+def _respelt(samples: pd.Index, levels: Array) -> pd.Index:
+    """The labels as the fit has them, since a file can turn the name 1 into a number, or back."""
+    if (samples.dtype.kind in "iuf") == (levels.dtype.kind in "iuf") or samples.nlevels > 1:
+        return samples
+    spelt = {_text(level): level for level in levels.tolist()}
+    return pd.Index([spelt.get(_text(label), label) for label in samples.tolist()])
+
+
+def _text(label: Any) -> str:
+    return str(int(label) if isinstance(label, float) and label.is_integer() else label)
+
+
+def _unmatched(samples: pd.Index | None, levels: Array | None) -> str:
+    """The end of a message, with the samples that y lacks."""
+    if samples is None or levels is None or (mine := _index(levels)).isin(samples).all():
+        return ""
+    absent, extra = (
+        listed([show(label) for label in own[~own.isin(other)]])
+        for own, other in ((mine, samples), (samples, mine))
+    )
+    cure = f"has {extra} instead" if extra else "needs NaN (an empty cell) for what is unknown"
+    return f". The fit has {absent}; y {cure}"
 
 
 def _index(labels: Array) -> pd.Index:
