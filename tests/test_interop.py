@@ -128,3 +128,11 @@ def test_the_names_import_without_the_other_libraries():
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.stderr.endswith("needs sklearn: pip install 'polyad[sklearn]'\n")
+
+
+def test_a_tucker_rank_beyond_the_product_of_the_others_is_cut_without_loss():
+    rng = np.random.default_rng(0)
+    parts = rng.random((2, 2, 6)), [rng.random(shape) for shape in ((9, 2), (8, 2), (7, 6))]
+    fit = polyad.from_tensorly(parts, DATA)
+    assert fit.core.shape == (2, 2, 4)
+    np.testing.assert_allclose(fit.reconstruct(), tl.tucker_to_tensor(parts))

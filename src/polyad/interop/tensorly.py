@@ -158,12 +158,25 @@ def _given(decomposition: Any, nonneg: bool) -> tuple[Model[Any], list[Array], A
         raise InputError("nonneg=True, but the decomposition holds negative values")
     constraint = "nonneg" if nonneg else None
     if lead.ndim > 1:
-        return polyad.Tucker(ranks, core=constraint, constraints=constraint), factors, lead
+        if not nonneg:
+            lead = _without_surplus(lead, factors)
+        return polyad.Tucker(lead.shape, core=constraint, constraints=constraint), factors, lead
     factors[0] = factors[0] * lead
     if rest:
         constraints = {0: "nonneg", 2: "nonneg"} if nonneg else None
         return polyad.Parafac2(rank, constraints=constraints), factors, None
     return polyad.Parafac(rank, constraints=constraint), factors, None
+
+
+def _without_surplus(core: Array, factors: list[Array]) -> Array:
+    """Cut a rank that exceeds the product of the others, in the core and in its factor."""
+    mode = int(np.argmax(core.shape))
+    moved = np.moveaxis(core, mode, 0)
+    if len(moved) <= moved[0].size:
+        return core
+    basis, rest = np.linalg.qr(moved.reshape(len(moved), -1))
+    factors[mode] = factors[mode] @ basis
+    return np.moveaxis(rest.reshape(-1, *moved.shape[1:]), 0, mode)
 
 
 def _scales(factor: Array) -> Array:
