@@ -231,3 +231,10 @@ def test_a_damaged_file_ends_in_an_array_or_a_message(tmp_path_factory, edits):
         assert polyad.read(path, "D").size == 12
     except InputError as error:
         assert str(path) in str(error)
+
+
+def test_an_element_of_an_unknown_type_is_named(tmp_path):
+    content = (path := save(tmp_path / "a.mat", {"X": X}, "6")).read_bytes()
+    path.write_bytes(content.replace(struct.pack("<II", 9, 480), struct.pack("<II", 0x4B09, 480)))
+    with pytest.raises(InputError, match="a.mat.*unknown type"):
+        polyad.read(path)

@@ -1,7 +1,8 @@
 """MAT-files up to version 7.
 
-SciPy's reader of version 5 ends the interpreter on some damaged files and inflates without bound,
-so the elements are parsed here, as MathWorks' "MAT-File Format" describes them.
+One wrong byte in an element's type makes SciPy's ``loadmat`` (1.17) end the interpreter with a
+segmentation fault, so the elements are parsed here, as MathWorks' "MAT-File Format"
+describes them.
 """
 
 import struct
