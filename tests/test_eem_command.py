@@ -115,3 +115,8 @@ def test_other_files_are_not_overwritten(run):
 def test_a_blank_that_the_instrument_subtracted_gives_only_the_raman_area(run):
     run(instrument("aqualog"), "--exclude", "sample4", "--beyond", "zero")
     assert polyad.read("study.nc").corrections.item() == "blank, inner_filter, raman, scatter"
+
+
+def test_cells_that_absorb_too_much_are_pointed_out(run):
+    assert "now missing" not in run("s")
+    assert "now missing" in run("s", "--path-length", 0.1).partition("Notes")[2]

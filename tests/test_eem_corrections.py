@@ -158,7 +158,8 @@ def test_inner_filter_never_leaves_a_cell_or_a_sample_uncorrected():
         eem.correct_inner_filter(eems(1), short)
     assert_allclose(eem.correct_inner_filter(eems(1), short, beyond="zero")[0, -1], 10**0.1)
     assert eem.correct_inner_filter(eems(1), short, beyond="missing")[0, -1].isnull().all()
-    dark = eem.correct_inner_filter(eems(1), absorbance(np.where(WAVELENGTHS < 248, 1.6, 0)))
+    with pytest.warns(eem.AbsorbanceWarning, match="cells of 's' are now missing"):
+        dark = eem.correct_inner_filter(eems(1), absorbance(np.where(WAVELENGTHS < 248, 1.6, 0)))
     assert_array_equal(dark[0].isnull().all("emission"), EX < 248)
 
 

@@ -214,3 +214,11 @@ def test_dilution_tables(tmp_path):
     for last, message in (["y", "b", "1:10"], "line 4, cell 3"), (["y", "007", 2], "two different"):
         with pytest.raises(InputError, match=message):
             eem.read_dilutions(save(tmp_path / "d.csv", [*rows, last]))
+
+
+@pytest.mark.parametrize("corner", [101, 2024])
+def test_a_number_in_the_corner_is_no_wavelength(tmp_path, corner):
+    em, ex = np.arange(300, 500, 10), np.arange(240, 300, 10)
+    x = np.random.default_rng(0).random((len(em), len(ex))).round(4)
+    pd.DataFrame(x, pd.Index(em, name=corner), ex).to_csv(tmp_path / "a.dat", sep="\t")
+    assert_holds(eem.read(tmp_path / "a.dat"), em, ex, x)

@@ -1,5 +1,6 @@
 """``polyad eem``: from the files of a study to a corrected array and its indices."""
 
+import warnings
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -39,7 +40,10 @@ def run(request: Request) -> dict[str, Any]:
     notes: list[str] = []
     samples, blanks = _samples_and_blanks(study, request, notes)
     inputs, found = _inputs(study, request, samples, notes)
-    data = _corrected(samples, blanks, inputs, request, notes)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", eem.AbsorbanceWarning)
+        data = _corrected(samples, blanks, inputs, request, notes)
+    notes += [str(warning.message) for warning in caught]
     cut = data if "scatter" in request.skipped() else eem.remove_scatter(data, **request.scatter())
     cut = eem.interpolate(cut) if request.interpolate else cut
     # Peak B lies on the Raman line, where it is a measurement only once a blank is subtracted.

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from polyad.eem.corrections import MOST_ABSORBANCE
 from polyad.errors import InputError
 
 SKIPPABLE = ("spectral", "blank", "inner-filter", "raman", "dilution", "scatter")
@@ -43,6 +44,7 @@ class Request:
     excitation: str | None
     grid: str
     decimal: str | None
+    absorbance_limit: float = MOST_ABSORBANCE
 
     def __post_init__(self) -> None:
         if unknown := self.skipped().difference(SKIPPABLE):
@@ -68,7 +70,12 @@ class Request:
     def inner_filter(self) -> dict[str, Any]:
         """The options of ``correct_inner_filter``."""
         baseline = self.baseline and self._numbers("baseline", "[-:,]", (2,), "680-700")
-        return {"path_length": self.path_length, "baseline": baseline, "beyond": self.beyond}
+        return {
+            "path_length": self.path_length,
+            "baseline": baseline,
+            "beyond": self.beyond,
+            "limit": self.absorbance_limit,
+        }
 
     def ranges(self) -> dict[str, slice]:
         """The wavelengths to keep."""

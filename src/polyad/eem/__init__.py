@@ -4,6 +4,7 @@ from polyad.eem.blanks import split_blanks
 from polyad.eem.companions import read_absorbance, read_correction, read_dilutions
 from polyad.eem.components import fmax
 from polyad.eem.corrections import (
+    AbsorbanceWarning,
     correct_dilution,
     correct_inner_filter,
     correct_spectra,
@@ -18,6 +19,7 @@ from polyad.eem.scatter import interpolate, remove_scatter
 from polyad.eem.workflow import correct
 
 __all__ = [
+    "AbsorbanceWarning",
     "correct",
     "correct_dilution",
     "correct_inner_filter",

@@ -103,12 +103,20 @@ def _header(table: Table, run: int, first: int, width: int) -> tuple[int | None,
                 return row, np.array([_value(scan[2]) for scan in scans]), scans[0][1].lower()
         labels = np.array([_wavelength(cell) for cell in cells])
         labels = labels[1:] if np.isnan(labels[0]) else labels
-        steps = np.diff(labels)
         is_data_row = len(labels) == width - first and table.cells(row)[first:][:1] == cells[:1]
+        if is_data_row and len(labels) > 3 and _in_equal_steps(labels[1:]):
+            # Intensities never rise in equal steps, so the corner holds a sample's number.
+            labels, is_data_row = labels[1:], False
+        steps = np.diff(labels)
         in_order = len(labels) > 1 and ((steps >= 0).all() or (steps <= 0).all())
         if in_order and not is_data_row and (best[1] is None or len(labels) > len(best[1])):
             best = row, labels, ""
     return best
+
+
+def _in_equal_steps(values: Array) -> bool:
+    steps = np.diff(values)
+    return bool(abs(steps[0]) >= 0.5 and np.ptp(steps) < 1e-6)
 
 
 def _wavelength(cell: str) -> float:

@@ -1,5 +1,6 @@
 """Spectral correction, blanks, the inner-filter effect and dilution."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -27,6 +28,10 @@ from polyad.linalg import Array
 REACH = 2.0
 """How many nanometres past its ends a spectrum of factors or of absorbance still holds."""
 MOST_ABSORBANCE = 1.5
+
+
+class AbsorbanceWarning(UserWarning):
+    """Some cells absorb too much to be corrected, and have become missing."""
 
 
 def correct_spectra(
@@ -117,8 +122,8 @@ def correct_inner_filter(
     baseline
         A range such as (680, 700), whose mean absorbance is subtracted first.
     limit
-        Cells whose A(excitation) + A(emission) per cm exceeds this become missing, since the
-        formula fails there.
+        Cells whose A(excitation) + A(emission) per cm exceeds this become missing, with a warning,
+        since the formula fails there. ``inf`` corrects them all.
     beyond
         Emission past the end of the absorbance is an ``"error"``, or becomes ``"missing"``, or is
         taken to have ``"zero"`` absorbance.
@@ -146,6 +151,14 @@ def correct_inner_filter(
         how += f", less its mean from {baseline[0]:g} to {baseline[1]:g} nm"
     if lost.any():
         how += f"; cells of {some(data, lost)} whose total exceeds {limit:g} are missing"
+        warnings.warn(
+            f"Up to {lost.max():.1%} of the cells of {some(data, lost)} are now missing: their "
+            f"absorbance at excitation and emission adds up to more than {limit:g} per cm, where "
+            "the inner-filter correction fails. Check the path length, dilute and measure again, "
+            "or raise the limit.",
+            AbsorbanceWarning,
+            stacklevel=2,
+        )
     return recorded(data, values, "inner_filter", how)
 
 

@@ -143,7 +143,8 @@ def _without_wavelengths(block: Block, count: int) -> InputError:
             return NoEemError(
                 block.error(
                     f"the columns have names such as {text[0][:40]!r}, so this looks like a table "
-                    f"of spectra and not an EEM. If it is one, give {GIVE_EXCITATION}"
+                    "of spectra, or one for polyad.read, and not an EEM. If it is one, give "
+                    + GIVE_EXCITATION
                 )
             )
         if text:
