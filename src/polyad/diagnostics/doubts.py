@@ -7,9 +7,11 @@ import numpy as np
 
 from polyad.diagnostics.uniqueness import uniqueness
 from polyad.models import Fit, ParalindFit
-from polyad.models.identify.verdict import NOT_UNIQUE, Verdict
+from polyad.models.identify.verdict import NOT_UNIQUE, SURFACE, Verdict
 
 UNTESTED, MAY_MIX, SURPLUS, DEGENERATE = "not tested", "may mix", "surplus", "degenerate"
+BY_NOISE = "held by noise"
+"""The status "surface", in words that need no manual."""
 QUICK_RANK, QUICK_LOADINGS = 3, 5000
 """The bands of a larger curve resolution can take minutes, and no plot should wait for that."""
 _VERDICTS: "WeakKeyDictionary[Fit, Verdict]" = WeakKeyDictionary()
@@ -39,7 +41,8 @@ def doubts(fit: Fit, mode: int) -> list[str]:
     count = loadings.shape[-1]
     if (verdict := verdict_on(fit)) is not None:
         moving = verdict.latent.moving[mode]
-        found = [status if moves else "" for status, moves in zip(verdict.status, moving)]
+        statuses = [BY_NOISE if status == SURFACE else status for status in verdict.status]
+        found = [status if moves else "" for status, moves in zip(statuses, moving)]
     else:
         found = [_by_theory(fit, mode) if count > 1 else ""] * count
     for component in getattr(own, "surplus", getattr(own, "redundant", [])):

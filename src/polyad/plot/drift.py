@@ -72,6 +72,8 @@ def warps(fit: Any, component: int = 0, *, ax: Axes | None = None) -> Axes:
         if len(found) <= LEGEND_ROWS:
             style = dashes(place) | {"label": f"{found.dims[0]} {as_text(label)}"}
         ax.plot(nodes, moved - nodes, marker=".", **style)
+    if every > 1:
+        ax.set_title(f"{len(found[::every])} of {len(found)} warps", fontsize="medium")
     zero_line(ax)
     return with_legend(ax)
 

@@ -24,6 +24,7 @@ from polyad.plot.style import (
 )
 
 PARTS = ("data", "model", "residual")
+SPIKES, ARROWS = 0.01, ("neither", "min", "max", "both")
 MOST_LEVELS = 800
 """More levels than this are thinned: no picture has the pixels for them."""
 
@@ -111,7 +112,12 @@ def surface(
         return ax
     known = (array.values if scale is None else scale).astype(float)
     known = known[np.isfinite(known)] if np.isfinite(known).any() else np.zeros(1)
-    low, high = (-abs(known).max(), abs(known).max()) if signed else (known.min(), known.max())
+    # A few spikes must not flatten the rest. Arrows on the scale show where it is cut.
+    low, high = np.quantile(known, SPIKES, method="lower"), known.max()
+    if signed:
+        high = np.quantile(abs(known), 1 - SPIKES, method="higher") or abs(known).max()
+        low = -high
+    beyond = int(known.min() < low - 0.05 * (high - low)) + 2 * int(known.max() > high)
     across, up = (Levels.of(array, mode) for mode in array.dims)
     x, y = (slice(None, None, -(-len(own.order) // MOST_LEVELS) or 1) for own in (across, up))
     mesh = ax.pcolormesh(
@@ -126,7 +132,7 @@ def surface(
     )
     across.mark(ax)
     up.mark(ax, upright=True)
-    bar = ax.figure.colorbar(mesh, ax=ax, pad=0.03, ticks=MaxNLocator(4))
+    bar = ax.figure.colorbar(mesh, ax=ax, pad=0.03, ticks=MaxNLocator(4), extend=ARROWS[beyond])
     bar.set_label(label, parse_math=False)
     return ax
 

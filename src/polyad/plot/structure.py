@@ -133,5 +133,6 @@ def transformations(fit: Any, sets: Any = None, *, ax: Axes | None = None) -> Ax
             style = marks(place) | style | {"linestyle": ""}
         ax.plot(own["original"].values, own.values, **style)
     if len(keys) > LEGEND_ROWS:
-        ax.set_ylabel(f"scaled value, in {len(keys)} of {len(known)} sets")
+        some = f"{len(keys)} of " * (len(keys) < len(known))
+        ax.set_ylabel(f"scaled value, in {some}{len(known)} sets")
     return with_legend(ax)

@@ -52,7 +52,7 @@ def report(fit: Fit, data: Any, path: PathLike, *, source: ModelFile | None = No
     template = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     ).from_string((files("polyad.reports") / "page.html").read_text(encoding="utf-8"))
-    facts, told = fit._facts(), fit.warnings()
+    facts, told = {"Data": fit._facts()["Data"], **fit._own_facts()}, fit.warnings()
     page = template.render(
         title=fit._title(),
         facts=facts,

@@ -7,10 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from polyad.diagnostics.doubts import DEGENERATE, MAY_MIX, SURPLUS, UNTESTED, doubts, verdict_on
+from polyad.diagnostics.doubts import (
+    BY_NOISE,
+    DEGENERATE,
+    MAY_MIX,
+    SURPLUS,
+    UNTESTED,
+    doubts,
+    verdict_on,
+)
 from polyad.labels import listed
 from polyad.models import ParalindFit
-from polyad.models.identify.verdict import BOUNDED, NOT_UNIQUE, SURFACE
+from polyad.models.identify.verdict import BOUNDED, NOT_UNIQUE
 from polyad.plot.style import as_text
 from polyad.reports.evidence import Evidence
 
@@ -21,7 +29,7 @@ MEANINGS = {
     BOUNDED: "other mixtures fit just as well, within a range that the constraints set",
     MAY_MIX: "in curve resolution other mixtures usually fit just as well; polyad.uniqueness "
     "finds their range, which takes too long for a report",
-    SURFACE: "only noise or a small model error tells the components apart",
+    BY_NOISE: "only noise or a small model error tells the components apart",
     SURPLUS: "this is no more than noise",
     DEGENERATE: "the components cancel each other and mean nothing",
     UNTESTED: "uniqueness is not tested for this model at this size",
@@ -154,7 +162,8 @@ def _uniqueness(fit: Any) -> Answer:
         return Answer(question, Grade.GOOD, "Yes.", [reason])
     firm = [mode for mode, own in by_mode.items() if not any(own)]
     if firm:
-        reasons.append(f"In {listed(firm)}, every component is unique.")
+        parts = ["the scores" if m == fit.sample_mode else f"the loadings in {m}" for m in firm]
+        reasons.append(f"Unique for every component: {listed(parts)}.")
     reasons.append("The plots draw those in doubt pale and thick.")
     none = all(all(own) for own in by_mode.values())
     short = "Probably not." if kinds == {MAY_MIX} else "No." if none else "Only in part."
