@@ -57,6 +57,8 @@ CASES = {
         SHORT,
     ),
     "streamed": (Parafac(3), DATA.chunk(mode_0=6), {}),
+    "streamed tucker": (polyad.Tucker({0: 2, 1: 3, 2: 3}), DATA.chunk(mode_0=6), SHORT),
+    "streamed parafac2": (polyad.Parafac2(2), PEAKS.chunk(), {"starts": 1, "max_iter": 8}),
     "streamed gaps": (Parafac(2), GAPS.chunk(mode_0=6), {"starts": 2, "max_iter": 5}),
 }
 
@@ -244,6 +246,12 @@ def test_what_is_no_checkpoint_is_refused_untouched(path):
     for bad, message in (path.parent, "folder"), (True, "path of a file"):
         with pytest.raises(InputError, match=message):
             Parafac(3).fit(DATA, checkpoint=bad)
+
+
+def test_a_refused_call_leaves_no_file_to_refuse_its_correction(path):
+    with pytest.raises(InputError, match="init must be"):
+        Parafac(3).fit(DATA, init="rnadom", checkpoint=path)
+    assert not path.exists()
 
 
 def test_a_failed_write_leaves_the_last_checkpoint(path, monkeypatch):

@@ -72,7 +72,7 @@ SPREAD = {
     "cross_validate": lambda: polyad.cross_validate(THREE, SMALL, starts=2),
     "jackknife": lambda: polyad.jackknife(THREE, planted((60, 8, 8), 3, noise=0.1).data),
     "bootstrap": lambda: polyad.bootstrap(THREE, SMALL),
-    "audit": lambda: polyad.audit(polyad.Parafac(2), SMALL, level="interval", within=1, starts=1),
+    "audit": lambda: polyad.audit(polyad.Parafac(2), SMALL, within=1, starts=1),
     "find_dependencies": lambda: polyad.find_dependencies(SMALL, 3, starts=2),
 }
 
@@ -135,12 +135,13 @@ def test_losing_a_worker_changes_no_start_and_a_checkpoint_needs_no_cluster(clus
     assert_identical(resumed, THREE.fit(SMALL, **options))
 
 
-def test_nothing_waits_for_itself_and_errors_come_back(cluster):
-    chunked, one = SMALL[:6].chunk(mode_0=3), polyad.Parafac(1)
+def test_nothing_waits_for_itself_and_errors_come_back(cluster, tmp_path):
+    chunked = SMALL.chunk(mode_0=8)
+    alone = THREE.fit(chunked, starts=50)
     with Client(cluster) as client:
         nested = [client.submit(polyad.split_half, THREE, SMALL, pure=False) for _ in range(2)]
         assert all(own.result(timeout=120).passed for own in nested)
-        assert len(polyad.cross_validate(one, chunked.fillna(0), folds=2, starts=1).table) == 2
+        assert_identical(THREE.fit(chunked, starts=50, checkpoint=tmp_path / "run"), alone)
         with pytest.raises(polyad.InputError, match="too few"):
             polyad.choose_rank(THREE, SMALL[:3, :2, :2], [30, 40])
 

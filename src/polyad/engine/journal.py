@@ -43,6 +43,11 @@ class Store:
         self.pause, self._written = LEAST_PAUSE, monotonic()
         self._write, self._lock, self._changed, self._open = write, RLock(), False, True
 
+    @property
+    def holds_work(self) -> bool:
+        """Whether any part has got somewhere."""
+        return not all(name.endswith("/input") for name in self.entries)
+
     def put(self, name: str, packed: bytes) -> None:
         """Add or replace an entry."""
         with self._lock:

@@ -43,8 +43,33 @@ def long_run(
         return
     if not isinstance(checkpoint, str | os.PathLike):
         raise InputError(f"checkpoint must be the path of a file, not {checkpoint!r}")
+    path, run = (
+        Path(checkpoint).expanduser().absolute(),
+        _run(function, model, cells, options, more),
+    )
+    if resumed := path.exists():
+        read_checkpoint(path, run)  # Most refusals need no pass over the data.
+    run["other data: at least one cell differs"] = _fingerprint(cells.values)
+    write = partial(write_checkpoint, path, run)
+    if not resumed:
+        write({})
+    store = Store(read_checkpoint(path, run), write, RESULTS, {Labels: cells.labels})
+    try:
+        with closing(store), keeping(Journal(store)), sending_once():
+            yield
+    except InputError:
+        # The file would refuse the corrected call.
+        if not resumed and not store.holds_work:
+            path.unlink()
+        raise
+
+
+def _run(
+    function: str, model: Any, cells: Cells, options: Options, more: dict[str, Any]
+) -> dict[str, str]:
+    """What tells one run from another, under the words for a difference."""
     init = more.pop("init", None)
-    run = {
+    return {
         "another version of Polyad": __version__,
         "another function": function,
         "another model": json.dumps(plain(model), sort_keys=True),
@@ -54,15 +79,7 @@ def long_run(
         "data that were held in another way": _placement(cells),
         "other data: their labels differ": _digest(_levels(cells.labels)),
         "other weights": _digest(cells.weights),
-        "other data: at least one cell differs": _fingerprint(cells.values),
     }
-    path = Path(checkpoint).expanduser().absolute()
-    write = partial(write_checkpoint, path, run)
-    if not path.exists():
-        write({})
-    store = Store(read_checkpoint(path, run), write, RESULTS, {Labels: cells.labels})
-    with closing(store), keeping(Journal(store)), sending_once():
-        yield
 
 
 def _placement(cells: Cells) -> str:
