@@ -51,6 +51,7 @@ CASES = {
     ),
     "shifted": (polyad.Shifted(2, along=1, by=0), PEAKS, {"starts": 1, "max_iter": 8}),
     "offsets": (Parafac(2, offsets=[(1,)]), DATA, SHORT),
+    "offsets and gaps": (Parafac(2, offsets=[(0,), (1, 2)]), GAPS, SHORT),
     "ordinal": (
         Parafac(2, offsets=[(2,)], scaling=OptimalScaling("ordinal", within=1)),
         RATINGS,

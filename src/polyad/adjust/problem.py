@@ -49,7 +49,7 @@ class Adjustment(ABC):
 
     total: float
     """The criterion of a model that explains nothing."""
-    changing: tuple[str, ...] = ()
+    changing: tuple[str, ...] = ("additive._last",)
     """As for a ``Problem``."""
 
     def __init__(self, additive: Additive) -> None:

@@ -77,9 +77,9 @@ class Rescaling(Adjustment):
             self.start.ravel()[own.sets.cells] = own.start
         self.total, self.latest = offsets.squares(self.start), [self.start]
         self._fixed = sum(float(q.sets.weights @ q.start**2) for q in self.quantifiers)
-        self.changing = ("latest",) if self.additive.terms else ()
+        self.changing += ("latest",) if self.additive.terms else ()
         if self.probit is not None:
-            self.changing += "_haste", "_boldness", "probit.upper", "probit._found"
+            self.changing += "_arrived", "_highest", "_boldness", "probit.upper", "probit._found"
 
     def drawn(self, rng: np.random.Generator) -> Array:
         """The start, with random values for the nominal categories that ignore their codes."""

@@ -44,12 +44,17 @@ def _with_subclasses(kinds: Iterable[type]) -> Iterator[type]:
 class _Packer:
     def __init__(self, held: tuple[type, ...]) -> None:
         self.held, self.arrays, self.seen = held, list[bytes](), dict[int, int]()
+        self.met: list[Any] = []
 
     def outline(self, value: Any) -> Any:
         kind = type(value)
         if value is None or kind in (bool, int, float, str):
             return value
+        if id(value) in self.seen:
+            return ["again", self.seen[id(value)]]
         if isinstance(value, np.ndarray):
+            if value.dtype == object:
+                return ["objects", value.shape, *map(self.outline, value.flat)]
             return self._array(value)
         if isinstance(value, np.generic):
             return ["scalar", self._array(np.asarray(value))]
@@ -64,9 +69,13 @@ class _Packer:
             return ["simple", _name(kind), *map(self.outline, arguments)]
         return self._object(value)
 
+    def _meet(self, value: Any) -> None:
+        """What is one object stays one. Holding it keeps its id from being used again."""
+        self.seen[id(value)] = len(self.met)
+        self.met.append(value)
+
     def _array(self, array: Array) -> list[Any]:
-        if array.dtype == object:
-            return ["objects", array.shape, *map(self.outline, array.flat)]
+        self._meet(array)
         # The order in memory decides how BLAS rounds.
         order = list(range(array.ndim))
         if not array.flags.c_contiguous:
@@ -82,9 +91,7 @@ class _Packer:
         if is_dataclass(value):
             given = {own.name: getattr(value, own.name) for own in fields(value) if own.init}
             return ["dataclass", _name(type(value)), self.outline(given)]
-        if id(value) in self.seen:
-            return ["again", self.seen[id(value)]]
-        self.seen[id(value)] = len(self.seen)
+        self._meet(value)
         return ["object", _name(type(value)), self.outline(vars(value))]
 
 
@@ -98,7 +105,8 @@ class _Unpacker:
             case ["array", dtype, shape, order]:
                 flat = np.frombuffer(self.packed, dtype, prod(shape), self.at)
                 self.at += flat.nbytes
-                return flat.reshape(shape).transpose(np.argsort(order)).copy("K")
+                self.seen.append(flat.reshape(shape).transpose(np.argsort(order)).copy("K"))
+                return self.seen[-1]
             case ["scalar", array]:
                 return self.value(array)[()]
             case ["objects", shape, *items]:

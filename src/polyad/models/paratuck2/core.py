@@ -26,6 +26,7 @@ class Rescaled(Core):
     """The parameters are H, and D and E as (start, component, slab)."""
 
     gains_from_levelling = True
+    changing = ("_rng",)
 
     def __init__(self, left: Block, right: Block) -> None:
         self.sides, self._rng = (left, right), np.random.default_rng(0)

@@ -45,6 +45,8 @@ class Core(ABC):
     """Whether half of the starts should come from data whose directions are equally strong."""
     scalable = True
     """Whether its first array can carry the scale of the data."""
+    changing: tuple[str, ...] = ()
+    """As for a ``Problem``."""
 
     @abstractmethod
     def value(self, parameters: State) -> Array:

@@ -63,11 +63,10 @@ class Structure:
 class CoreProblem(Problem):
     """A sweep updates the core, then each reduced mode."""
 
-    changing = ("_rng",)
-
     def __init__(self, view: View, structure: Structure) -> None:
         self.view, self.structure, self.total = view, structure, view.total
         self.blocks, self.core = structure.blocks, structure.core
+        self.changing = ("_rng", "view.stage", *(f"core.{name}" for name in self.core.changing))
 
     @cached_property
     def _rng(self) -> np.random.Generator:

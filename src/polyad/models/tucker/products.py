@@ -6,7 +6,7 @@ from operator import is_
 
 import numpy as np
 
-from polyad.linalg import Array
+from polyad.linalg import Array, Remembered
 from polyad.operands import Compressed, Data, Dense
 
 MOST_STAGED_CELLS = 2**22
@@ -101,7 +101,9 @@ class View:
             for mode, size in enumerate(operand.shape)
         )
         self._known: tuple[int, list[Array], Array] | None = None
-        self._stage: tuple[int, Array, Array] | None = None
+        self._staged = Remembered()
+        self.stage: tuple[int, Array] | None = None
+        """The mode and the factor of the pass that is being shared. It decides the rounding."""
 
     @staticmethod
     def of(rough: Compressed, whole: list[int]) -> "View":
@@ -124,20 +126,20 @@ class View:
     def _through_one_mode(self, factors: Factors, matrices: Factors, mode: int) -> Array:
         """A pass along the mode that was updated last serves all others, until its turn is back."""
         if (
-            self._stage is None
-            or self._stage[0] == mode
-            or factors[self._stage[0]] is not self._stage[1]
+            self.stage is None
+            or self.stage[0] == mode
+            or factors[self.stage[0]] is not self.stage[1]
         ):
             first = max(matrices, key=lambda other: (other < mode, other))
             starts, rank, levels = matrices[first].shape
             if starts * rank * prod(self.operand.shape) > levels * MOST_STAGED_CELLS:
                 return reduced(self.operand.scaled, matrices)
-            self._stage = (
-                first,
-                factors[first],
-                reduced(self.operand.scaled, {first: matrices[first]}),
-            )
-        return transformed(self._stage[2], matrices, self._stage[0])
+            self.stage = first, factors[first]
+        first, factor = self.stage
+        staged = self._staged.of(
+            0, factor, lambda *_: reduced(self.operand.scaled, {first: matrices[first]})
+        )
+        return transformed(staged, matrices, first)
 
     def projected(self, factors: Factors, mode: int) -> Array:
         """The data, reduced on every mode. It shares its pass with the ``target`` of ``mode``."""
