@@ -1,5 +1,7 @@
 """Preprocessing, against its definitions written out by hand."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -256,5 +258,7 @@ def test_diagnostics_see_the_preprocessed_data():
     fit = model.fit(data)
     assert polyad.core_consistency(fit, data) > 99
     assert not polyad.outliers(fit, data).table["high_residual"].any()
-    assert 0.8 < polyad.cross_validate(model, data, folds=10, starts=2).explained < fit.explained
+    right, over = (polyad.cross_validate(replace(model, rank=r), data, starts=2) for r in (2, 3))
+    assert fit.explained - 0.03 < right.explained < fit.explained
+    assert right.press < over.press
     assert 0 < polyad.jackknife(model, data).standard_error["time"].max() < 0.1

@@ -120,6 +120,7 @@ def predict_folds(
 ) -> tuple[CrossValidation, Array]:
     """The result over some folds and, if ``by_cell``, each cell's w e²; NaN if not predicted."""
     weights = np.broadcast_to(1.0 if cells.weights is None else cells.weights, dealt.shape)
+    model = _for_gaps(model, cells)
 
     def predict(fold: int) -> tuple[dict[str, Any], Array]:
         held = dealt == fold
@@ -141,6 +142,21 @@ def _predict_lazily(
         fit = _fit_rest(model, folds.without(fold, cells), options)
         rows.append(_row(fit, *folds.sums(fold, cells, fit)))
     return CrossValidation(pd.DataFrame(rows).rename_axis("fold"))
+
+
+def _for_gaps(model: Model[Any], cells: Cells) -> Model[Any]:
+    """The model with an offset for each mean that it subtracts from complete data.
+
+    The means of the cells that a fold leaves are off, and the error would pass for a component.
+    """
+    if cells.observed is not None or model.name not in ("parafac", "paralind", "tucker"):
+        return model
+    labels, terms = cells.labels, {frozenset(map(cells.labels.position, t)) for t in model.offsets}
+    sample, modes = labels.position(model.sample_mode), frozenset(range(len(labels.modes)))
+    free = [modes - {mode} for mode, own in enumerate(model.constraints_by_mode(labels)) if not own]
+    means = [frozenset(t) for step in model.preprocess for t in step.centred_terms(labels, sample)]
+    added = [sorted(term) for term in dict.fromkeys(means) if term in free and term not in terms]
+    return replace(model, offsets=[*model.offsets, *added]) if added else model
 
 
 def _fit_rest(model: Model[Any], rest: Cells, options: Options) -> Fit:

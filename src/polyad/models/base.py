@@ -20,11 +20,11 @@ from polyad.errors import ConvergenceWarning, InputError, Interrupted
 from polyad.labels import Labels, Mode
 from polyad.large import cells_in_place
 from polyad.models.adjusted import AdjustedFitting
-from polyad.models.fit import Record
+from polyad.models.fit import Record, cell_arrays
 from polyad.models.options import Options
 from polyad.models.plan import F, Plan
 from polyad.models.resuming import Checkpoint, long_run
-from polyad.preprocess import learn_steps, listed_steps
+from polyad.preprocess import Difference, learn_steps, listed_steps
 from polyad.threads import blas_threads
 
 
@@ -165,7 +165,7 @@ class Model(Described, Generic[F]):
         return cells_in_place(*self._regular(data, weights), space=space)
 
     def _fit(self, cells: Cells, options: Options, init: Any, monitor: Monitor | None) -> F:
-        sample = cells.labels.position(self.sample_mode)
+        given, sample = cells, cells.labels.position(self.sample_mode)
         cells, learnt = learn_steps(self.preprocess, cells, sample)
         if not cells.counts[0].any():
             raise InputError("too few observed cells: every cell is missing or has weight zero")
@@ -179,7 +179,15 @@ class Model(Described, Generic[F]):
             else:
                 found = plan.search(operand, monitor)
                 fit = plan.fit(operand, found, Record.of(found, operand.total, options))
-        return replace(fit, arrays={**fit.arrays, **learnt}) if learnt else fit
+        if not learnt:
+            return fit
+        arrays = {**fit.arrays, **learnt}
+        if any(isinstance(step, Difference) for step in self.preprocess):
+            # New samples inherit the gaps as they were given, since differencing widens them.
+            inherited, original = {"weights", "covered"}, cell_arrays(given, sample)
+            arrays = {name: own for name, own in arrays.items() if name not in inherited}
+            arrays |= {name: own for name, own in original.items() if name in inherited}
+        return replace(fit, arrays=arrays)
 
     @abstractmethod
     def _plan(self, cells: Cells, options: Options, init: Any) -> Plan[F]:
