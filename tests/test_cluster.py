@@ -12,6 +12,7 @@ from typer.testing import CliRunner
 
 import polyad
 from polyad.cli import app
+from polyad.engine.tasks import run_all
 from polyad.simulate import planted
 
 
@@ -144,6 +145,18 @@ def test_nothing_waits_for_itself_and_errors_come_back(cluster, tmp_path):
         assert_identical(THREE.fit(chunked, starts=50, checkpoint=tmp_path / "run"), alone)
         with pytest.raises(polyad.InputError, match="too few"):
             polyad.choose_rank(THREE, SMALL[:3, :2, :2], [30, 40])
+
+
+def test_arrays_reach_a_task_and_come_back_as_they_were(cluster):
+    whole = np.arange(6000.0).reshape(10, 20, 30)
+    views = [whole, whole.T, whole.swapaxes(1, 2) + 0, np.broadcast_to(whole[0, 0, 0], (40, 50))]
+    with Client(cluster):
+        found = run_all(
+            lambda k: (views[k].flags.aligned, views[k].strides, views[k]), [0, 1, 2, 3] * 4
+        )
+    for view, (aligned, strides, back) in zip(views * 4, found):
+        assert (aligned, back.flags.aligned, strides) == (True, True, view.strides)
+        np.testing.assert_array_equal(back, view)
 
 
 def test_polyad_rank_takes_a_scheduler(cluster, tmp_path):

@@ -64,7 +64,10 @@ class Workers(Executor):
         pickler = cloudpickle.Pickler(file := io.BytesIO())
         pickler.persistent_id = partial(self._reference, arrays)
         pickler.dump(partial(fn, *args, **kwargs))
-        return self._pool.submit(polyad_task, file.getvalue(), *arrays)
+        result: Future[Any] = Future()
+        task = self._pool.submit(polyad_task, file.getvalue(), *arrays)
+        task.add_done_callback(partial(_deliver, result))
+        return result
 
     def _reference(self, arrays: list[Any], value: Any) -> tuple[Any, ...] | None:
         """How a worker finds a large array among those that it was sent."""
@@ -74,6 +77,8 @@ class Workers(Executor):
         if isinstance(whole, np.ndarray) and whole.flags.c_contiguous and whole.size <= value.size:
             # Reshaped, transposed and broadcast views share one copy.
             view = (value.shape, value.dtype, value.ctypes.data - whole.ctypes.data, value.strides)
+        elif not value.flags.forc and value.flags.owndata:
+            return None  # Dask would change its order in memory, and with that the rounding.
         arrays.append(self._send(whole if view else value))
         return len(arrays) - 1, view
 
@@ -91,8 +96,22 @@ class Workers(Executor):
         self._pool.shutdown(wait)
 
 
-def polyad_task(pickled: bytes, *arrays: Array) -> Any:
-    """Run on a worker what ``Workers.submit`` sent. The dashboard shows this name."""
+def _deliver(result: Future[Any], task: Future[bytes]) -> None:
+    try:
+        result.set_result(pickle.loads(task.result()))
+    except BaseException as error:
+        result.set_exception(error)
+
+
+def polyad_task(pickled: bytes, *arrays: Array) -> bytes:
+    """Run on a worker what ``Workers.submit`` sent. The dashboard shows this name.
+
+    Dask delivers arrays at any address, and NumPy rounds differently on unaligned ones. So they are
+    aligned here, and the result goes back as a pickle, whose arrays get memory of their own.
+    """
+    import cloudpickle
+
+    arrays = tuple(np.require(own, requirements="A") for own in arrays)
 
     class Unpickler(pickle.Unpickler):
         def persistent_load(self, reference: Any) -> Array:
@@ -102,4 +121,4 @@ def polyad_task(pickled: bytes, *arrays: Array) -> Any:
             shape, dtype, offset, strides = view
             return np.ndarray(shape, dtype, arrays[number], offset, strides)
 
-    return Unpickler(io.BytesIO(pickled)).load()()
+    return cloudpickle.dumps(Unpickler(io.BytesIO(pickled)).load()())
