@@ -35,5 +35,6 @@ def bands(
         if why[component] and band[..., component].notnull().any():
             # The band shows the doubt, and a thick line would hide a narrow one.
             line.set(linewidth=1.5, alpha=1)
-            levels.shade(ax, *band.values[..., component], component)
+            lower, upper = band.values[..., component]
+            levels.shade(ax, lower, upper, component)
     return with_legend(ax)

@@ -82,7 +82,7 @@ def name_ticks(ax: Axes, labels: Any, upright: bool = False) -> None:
     """Name the positions 0, 1, … along the x axis, or along the y axis."""
     ticks = np.arange(0, len(labels), -(-len(labels) // MOST_TICKS))
     texts = [as_text(labels[tick]) for tick in ticks]
-    crowded = not upright and max(map(len, texts)) * len(texts) > 42
+    crowded = not upright and (max(map(len, texts)) + 1) * len(texts) > 48
     slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
     (ax.set_yticks if upright else ax.set_xticks)(
         ticks, texts, parse_math=False, fontsize="small", **(slant if crowded else {})

@@ -90,12 +90,13 @@ def _parts(fit: Any) -> Iterator[Panel]:
 
 def _residuals(evidence: Evidence) -> Iterator[Panel]:
     fit, worst = evidence.fit, evidence.worst_sample
-    tested = not isinstance(evidence.outliers, str)
-    if tested:
+    shown = None
+    if not isinstance(evidence.outliers, str):
+        shown = fit.sample_mode
         caption = "Samples above the line fit badly; those to its right have much influence."
         yield caption, partial(plot.outliers, evidence.outliers)
     for mode, sums in zip(fit.modes, evidence.sums):
-        if sums.size > 1 and not (tested and mode == fit.sample_mode):
+        if sums.size > 1 and mode != shown:
             yield f"The size of the residuals by {mode}.", partial(residual_levels, fit, sums)
     slabs = cache(partial(sample_slabs, fit, evidence.data, worst))
     name = f"{fit.sample_mode} {as_text(fit.scores[fit.sample_mode].values[worst], None)}"
