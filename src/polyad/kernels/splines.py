@@ -49,7 +49,7 @@ def curves(
 ) -> None:
     """Fill ``values`` (start, component, group, time) with the delayed splines."""
     starts, rank, groups, count = values.shape
-    index, place = np.empty((count, 2), np.int64), np.empty((count, 3))
+    index, place = np.empty((count, 2), np.uint64), np.empty((count, 3))
     for s in range(starts):
         for g in range(groups):
             for r in range(rank):
@@ -97,37 +97,51 @@ def spline_system(
     amplitudes: Array,
     gram: Array,
     target: Array,
+    counted: Array,
     band: Array,
     pull: Array,
 ) -> None:
-    """Add up the normal equations of the coefficients, with the components interleaved.
+    """Fill the normal equations of the coefficients, with the components interleaved.
 
-    ``band[start, i, d]`` is the entry (i + d, i) of the matrix.
+    ``band[start, i, d]`` is the entry (i + d, i) of the matrix, summed over the ``counted`` times.
     """
     starts, rank, groups, count = target.shape
     movers, stride = delays.shape[1], min(gram.shape[1] - 1, 1)
-    index, place = np.empty((movers, count, 2), np.int64), np.empty((movers, count, 3))
-    first, weights = np.empty(rank, np.int64), np.empty((rank, 4))
+    size, width = band.shape[1:]
+    index, place = np.empty((movers, count, 2), np.uint64), np.empty((count, 3))
+    splines = np.empty((movers, count, 4))
     for s in range(starts):
+        # Half of the matrix, on both sides of the diagonal, spares the inner loop any branch.
+        half = np.zeros((size, 2 * width))
         for g in range(groups):
-            for m in range(movers):
-                _locate(times, nodes, delays[s, m, g], knots, index[m], place[m])
-            for t in range(count):
-                for r in range(rank):
-                    m = min(r, movers - 1)
-                    k, x = index[m, t, 0], place[m, t, 0]
-                    first[r] = k * rank + r
-                    for b in range(4):
-                        inside = basis[k, b, 1] + x * (basis[k, b, 2] + x * basis[k, b, 3])
-                        weights[r, b] = amplitudes[s, r, g] * (basis[k, b, 0] + x * inside)
-                        pull[s, first[r] + b * rank] += weights[r, b] * target[s, r, g, t]
-                    for q in range(r + 1):
-                        weight = gram[s, (g * count + t) * stride, r, q]
+            for r in range(rank):
+                m, amplitude = min(r, movers - 1), amplitudes[s, r, g]
+                if r < movers:
+                    _locate(times, nodes, delays[s, m, g], knots, index[m], place)
+                    for t in range(count):
+                        k, x = index[m, t, 0], place[t, 0]
                         for b in range(4):
-                            i, scaled = first[r] + b * rank, weight * weights[r, b]
-                            for c in range(b + 1 if q == r else 4):
-                                j = first[q] + c * rank
-                                band[s, min(i, j), abs(i - j)] += scaled * weights[q, c]
+                            inside = basis[k, b, 1] + x * (basis[k, b, 2] + x * basis[k, b, 3])
+                            splines[m, t, b] = basis[k, b, 0] + x * inside
+                for t in range(count):
+                    i, scaled = np.int64(index[m, t, 0]) * rank + r, amplitude * target[s, r, g, t]
+                    for b in range(4):
+                        pull[s, np.uint64(i + b * rank)] += scaled * splines[m, t, b]
+                for q in range(r + 1):
+                    n = min(q, movers - 1)
+                    both = amplitude * amplitudes[s, q, g] * (0.5 if q == r else 1.0)
+                    for t in counted:
+                        weight = both * gram[s, (g * count + t) * stride, r, q]
+                        first = np.int64(index[m, t, 0]) * rank + r
+                        second = np.int64(index[n, t, 0]) * rank + q
+                        for b in range(4):
+                            i, scaled = first + b * rank, weight * splines[m, t, b]
+                            for c in range(4):
+                                d = np.uint64(width + second + c * rank - i)
+                                half[np.uint64(i), d] += scaled * splines[n, t, c]
+        for i in range(size):
+            for d in range(min(width, size - i)):
+                band[s, i, d] = half[i, width + d] + half[i + d, width - d]
 
 
 @entry
@@ -149,35 +163,55 @@ def delay_system(
     """
     starts, rank, groups, count = target.shape
     movers, stride = delays.shape[1], min(gram.shape[1] - 1, 1)
-    moving = min(len(nodes), 2)
-    terms = moving + (pull.shape[2] > movers * len(nodes))
-    index, place = np.empty((movers, count, 2), np.int64), np.empty((movers, count, 3))
-    unknown, effect, model = np.empty((rank, 3), np.int64), np.empty((rank, 3)), np.empty(rank)
+    first_amplitude = movers * len(nodes)
+    terms = len(nodes) + (pull.shape[2] > first_amplitude)
+    index, place = np.empty((count, 2), np.uint64), np.empty((count, 3))
+    # How each unknown of a component moves its heights, and the span of times where it does.
+    effects, spans = np.zeros((rank, terms + 1, count)), np.empty((rank, terms + 1, 2), np.uint64)
+    model, left, weight = np.empty((rank, count)), np.empty(count), np.empty(count)
     for s in range(starts):
         for g in range(groups):
-            for m in range(movers):
-                _locate(times, nodes, delays[s, m, g], knots, index[m], place[m])
-            for t in range(count):
-                for r in range(rank):
-                    m = min(r, movers - 1)
-                    k, x = index[m, t, 0], place[m, t, 0]
-                    one, two, three = pieces[s, r, k, 1], pieces[s, r, k, 2], pieces[s, r, k, 3]
-                    value = pieces[s, r, k, 0] + x * (one + x * (two + x * three))
-                    fall = -(one + x * (2 * two + 3 * x * three)) * place[m, t, 2]
-                    fall *= amplitudes[s, r, g]
-                    unknown[r, 0] = m * len(nodes) + index[m, t, 1]
-                    unknown[r, 1] = unknown[r, 0] + 1
-                    effect[r, 0], effect[r, 1] = fall * (1 - place[m, t, 1]), fall * place[m, t, 1]
-                    unknown[r, moving], effect[r, moving] = movers * len(nodes) + r, value
-                    model[r] = amplitudes[s, r, g] * value
-                for r in range(rank):
-                    left = target[s, r, g, t]
-                    for q in range(rank):
-                        weight = gram[s, (g * count + t) * stride, r, q]
-                        left -= weight * model[q]
-                        for a in range(terms):
-                            i, scaled = unknown[r, a], weight * effect[r, a]
-                            for b in range(terms):
-                                normal[s, g, i, unknown[q, b]] += scaled * effect[q, b]
-                    for a in range(terms):
-                        pull[s, g, unknown[r, a]] += effect[r, a] * left
+            for r in range(rank):
+                if r < movers:
+                    _locate(times, nodes, delays[s, r, g], knots, index, place)
+                for a in range(len(nodes) + 1):
+                    narrow = 1 < len(nodes) > a
+                    spans[r, a, 0], spans[r, a, 1] = count * narrow, count * (not narrow)
+                    for t in range(count * narrow):
+                        effects[r, a, t] = 0.0
+                own, amplitude = pieces[s, r], amplitudes[s, r, g]
+                for t in range(count):
+                    k, node, x, share = index[t, 0], index[t, 1], place[t, 0], place[t, 1]
+                    value = own[k, 0] + x * (own[k, 1] + x * (own[k, 2] + x * own[k, 3]))
+                    slope = own[k, 1] + x * (2 * own[k, 2] + 3 * x * own[k, 3])
+                    fall = -slope * place[t, 2] * amplitude
+                    model[r, t], effects[r, len(nodes), t] = amplitude * value, value
+                    effects[r, node, t] = fall * (1 - share)
+                    if len(nodes) > 1:
+                        effects[r, np.int64(node) + 1, t] = fall * share
+                        for a in range(np.int64(node), np.int64(node) + 2):
+                            spans[r, a, 0], spans[r, a, 1] = min(spans[r, a, 0], t), t + 1
+            for r in range(rank):
+                for t in range(count):
+                    left[t] = target[s, r, g, t]
+                for q in range(rank):
+                    for t in range(count):
+                        weight[t] = gram[s, np.uint64((g * count + t) * stride), r, q]
+                    for t in range(count):
+                        left[t] -= weight[t] * model[q, t]
+                    for a in range(terms * (q <= r)):
+                        i = r % movers * len(nodes) + a if a < len(nodes) else first_amplitude + r
+                        for b in range(terms):
+                            j = q % movers * len(nodes) + b
+                            j, total = j if b < len(nodes) else first_amplitude + q, 0.0
+                            low = max(spans[r, a, 0], spans[q, b, 0])
+                            for u in range(low, min(spans[r, a, 1], spans[q, b, 1])):
+                                total += weight[u] * effects[r, a, u] * effects[q, b, u]
+                            normal[s, g, i, j] += total
+                            normal[s, g, j, i] += total * (q < r)
+                for a in range(terms):
+                    i = r % movers * len(nodes) + a if a < len(nodes) else first_amplitude + r
+                    total = 0.0
+                    for u in range(spans[r, a, 0], spans[r, a, 1]):
+                        total += effects[r, a, u] * left[u]
+                    pull[s, g, i] += total

@@ -18,7 +18,7 @@ from polyad.models.drift.notes import cautions, determinacy
 from polyad.models.drift.precision import delay_errors
 from polyad.models.drift.problem import Drift, mean_weight
 from polyad.models.drift.project import project
-from polyad.models.drift.timeline import Timeline
+from polyad.models.drift.timeline import Timeline, in_steps
 from polyad.models.fit import Fit, Projection
 
 if TYPE_CHECKING:
@@ -116,7 +116,7 @@ class DriftFit(Fit):
     def line(self) -> Timeline:
         """The ``along`` mode as the splines see it."""
         origin, step, reach = self.arrays["timeline"][1].tolist()
-        times = (self.labels.positions(self.model.roles(self.labels)[0]) - origin) / step
+        times = in_steps(self.labels.positions(self.model.roles(self.labels)[0]), origin, step)
         return Timeline(
             origin, step, reach, self.arrays["knots"][1], times, self.arrays["nodes"][1]
         )

@@ -35,10 +35,10 @@ class Timeline:
         """With a knot on every level unless others are given, and knots past both ends."""
         levels = np.unique(positions)
         origin, step = float(levels[0]), float(np.median(np.diff(levels)))
-        times = (positions - origin) / step
+        times = in_steps(positions, origin, step)
         span = float(times.max())
         reach = span / 2 if max_shift is None else min(max_shift / step, span)
-        inside = _filled((levels - origin) / step) if knots is None else (knots - origin) / step
+        inside = _filled(np.unique(times)) if knots is None else in_steps(knots, origin, step)
         spacing = np.diff(inside)
         below, above = (_beyond(own, reach, len(levels)) for own in (spacing[:5], spacing[-5:]))
         return Timeline(origin, step, reach, np.r_[-below[::-1], inside, span + above], times)
@@ -46,6 +46,11 @@ class Timeline:
     def at(self, times: Array) -> "Timeline":
         """The same splines, read at other times."""
         return replace(self, times=np.array(times))
+
+    @cached_property
+    def even(self) -> bool:
+        """Whether the times, and the knots, follow each other at steps of one."""
+        return all((np.diff(own) == 1).all() for own in (np.sort(self.times), self.knots))
 
     @cached_property
     def padded_knots(self) -> Array:
@@ -138,6 +143,12 @@ class Timeline:
     def stretches(self, delays: Array) -> Array:
         """By what factor each segment is lengthened."""
         return 1 + np.diff(delays) / np.diff(self.nodes)
+
+
+def in_steps(positions: Array, origin: float, step: float) -> Array:
+    """Positions counted from the origin. Rounding errors do not make an even axis uneven."""
+    times = (positions - origin) / step
+    return np.where(abs(times - np.round(times)) < 1e-7, np.round(times), times)
 
 
 def writable(array: Array) -> Array:

@@ -58,7 +58,14 @@ class Traces:
         pull = np.zeros((starts, rank * len(line.centres)))
         band = np.zeros((*pull.shape, width))
         given = writable(delays), writable(amplitudes), self.gram, self.target
-        spline_system(*line.grids, line.basis, *given, band, pull)
+        # Where all times add the same block, each a knot further on, one stands for all.
+        alike = line.even and len(line.nodes) == 1 and self.gram.shape[1] == 1
+        counted = line.times.argmin(keepdims=True) if alike else np.arange(len(line.times))
+        spline_system(*line.grids, line.basis, *given, counted, band, pull)
+        if alike:
+            sums, count = band.reshape(starts, len(line.centres), -1).cumsum(axis=1), len(line.times)
+            sums[:, count:] -= sums[:, :-count]
+            band = sums.reshape(band.shape)
         return band, pull
 
     def delay_system(
