@@ -39,6 +39,7 @@ def cube(missing=0.0):
 
 
 WEIGHTS = np.random.default_rng(0).random((14, 100, 12))
+PEAKS = chromatograms(5, 30, 12, peaks=2, synchronized=True).data.values
 CASES = {
     "plain": (Parafac(3), cube(), None),
     "surplus": (Parafac(4), cube(0.2), None),
@@ -49,10 +50,12 @@ CASES = {
     "scatter": (Parafac(3, constraints="nonneg"), fluorescence(60, 3).data.values, None),
     "preprocessed": (Parafac(3, preprocess="autoscale"), cube(0.2), WEIGHTS[:1]),
     "tucker": (polyad.Tucker({0: 3, 1: 3, 2: 3}), cube(0.2), None),
-    "parafac2": (
-        polyad.Parafac2(2),
-        chromatograms(5, 30, 12, peaks=2, synchronized=True).data.values,
-        None,
+    "parafac2": (polyad.Parafac2(2), PEAKS, None),
+    "shifted": (polyad.Shifted(2, along=1, by=0), PEAKS, None),
+    "warped": (
+        polyad.Warped(2, along=1, by=0, segments=1, synchronized=True),
+        PEAKS,
+        WEIGHTS[:5, :30],
     ),
     "paralind": (polyad.Paralind({0: polyad.groups([1, 2])}), cube(), None),
 }

@@ -1,5 +1,7 @@
 """Shifted and warped PARAFAC, against planted delays and a general-purpose solver."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -11,11 +13,13 @@ import polyad
 from polyad import InputError, Shifted, Warped
 from polyad.models import model_from_dict
 from polyad.models.drift.timeline import Timeline
+from polyad.models.drift.traces import Traces
 from polyad.simulate import chromatograms, congruence
 
 ROLES = {"along": "time", "by": "sample"}
 SMALL = {"samples": 12, "times": 40, "channels": 10, "peaks": 2, "width": 2.5}
 EVEN = np.arange(40.0)
+ZIGZAG = np.c_[EVEN % 2, np.full(40, np.nan)]
 
 
 def peaks(time=EVEN, centres=(16, 23), by=(12, 1, 2), shift=3.0, noise=0.005, base=0.0, seed=0):
@@ -180,10 +184,89 @@ def test_constraints_hold_exactly_and_max_shift_binds(truth):
     assert any("max_shift" in note for note in fit.notes())
 
 
-def test_standard_errors_cover():
+@pytest.mark.parametrize("unit", [1e-14, 1e14])
+def test_a_fixed_profile_is_kept_and_delays_count_from_it(unit):
+    data, clean, shifts = peaks()
+    known = np.full((40, 2), np.nan)
+    known[:, 0] = np.exp(-0.5 * ((EVEN - 15) / 2.5) ** 2)
+    bound = {"time": [polyad.Fixed(known), "nonneg"]}
+    fit = Shifted(2, **ROLES, constraints=bound).fit(data * unit, starts=2)
+    assert (fit.loadings["time"][:, 0] == known[:, 0]).all() and fit.loadings["time"].min() >= 0
+    assert fit.loss < unit**2 * ((data - clean) ** 2).sum()
+    assert rms(fit.shifts - shifts[:, 0] - [1, 0]) < 0.1
+
+
+def test_closed_profiles_start_late():
+    rng = np.random.default_rng(0)
+    shifts, spectra = np.linspace(-3, 3, 8), rng.uniform(0, 1e6, (2, 6))
+    turned = 1 / (1 + np.exp((20 + shifts[:, None] - EVEN) / 3))
+    data = np.stack([turned, 1 - turned], 2) @ spectra + 1e3 * rng.standard_normal((8, 40, 6))
+    model = Shifted(2, along=1, by=0, synchronized=True, constraints={1: ["closure", "nonneg"]})
+    fit = model.fit(data, starts=2, tol=1e-6)
+    assert np.allclose(fit.loadings[1].sum("component"), 1, rtol=1e-12)
+    assert rms(fit.residuals(data)) < 1e3
+    assert rms(fit.shifts - shifts) < 0.02
+
+
+@pytest.mark.parametrize("widths", [(2.5, 2.5, 2.5), (1.5, 4.0)], ids=["alike", "unlike"])
+def test_peaks_change_places_only_where_their_shapes_say_so(widths):
+    rng, rank = np.random.default_rng(101), len(widths)
+    scores, shifts = rng.uniform(0.2, 1, (20, rank)), rng.uniform(-3, 3, (20, rank))
+    shifts[0] += (rank == 2) * np.array([14, -14, 0])[:rank]
+    times = np.arange(80.0)[:, None] - 25 - 14 * np.arange(rank) - shifts[:, None]
+    data = np.vecdot(np.exp(-0.5 * (times / widths) ** 2), scores[:, None])
+    data += 0.02 * rng.standard_normal(data.shape)
+    fit = Shifted(rank, along=1, by=0).fit(data, tol=1e-6)
+    order = np.argsort(fit.loadings[1].values.argmax(axis=0))
+    assert rms(fit.shifts.values[:, order] - shifts + shifts.mean(axis=0)) < 0.2
+    assert fit.loss == fit.starts["loss"].min()
+
+
+def test_a_far_sample_is_found_and_pointed_out():
+    data = peaks(np.arange(70.0), centres=(20,), by=(12, 1, 1), shift=1)[0]
+    data[3] = data[3].shift(time=25, fill_value=0)
+    fit = Shifted(1, **ROLES).fit(data, starts=2)
+    assert fit.shifts[3] - fit.shifts.median() == pytest.approx(25, abs=1.5)
+    assert "far beyond the usual" in " ".join(fit.notes())
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_normal_equations_agree_with_a_dense_jacobian(seed):
+    rng, nodes, movers = np.random.default_rng(seed), 1 + 2 * (seed > 3), 1 + seed % 2
+    line = replace(Timeline.of(EVEN[11::-1], None), nodes=np.linspace(0, 11, nodes))
+    root = rng.random((1, 36 if seed % 4 > 1 else 1, 2, 2))
+    traces = Traces(line, root @ root.mT, rng.random((1, 2, 3, 12)))
+    amplitudes, delays = rng.random((1, 2, 3)), rng.uniform(-1, 1, (1, movers, 3, nodes))
+    splines = rng.random((1, 2, len(line.centres)))
+
+    def heights(splines, delays):
+        return (line.curves(splines, delays) * amplitudes[..., None]).reshape(2, -1).T
+
+    def normal(columns):
+        return np.einsum("icr,crq,jcq->ij", columns, traces.gram[0], columns)
+
+    units = np.eye(splines.size).reshape(splines.size, 1, -1, 2).mT
+    columns = np.array([heights(unit, delays) for unit in units])
+    band, pull = (own[0] for own in traces.spline_system(delays, amplitudes, 16))
+    assert np.allclose(pull, np.tensordot(columns, traces.target.reshape(2, -1).T))
+    for distance in range(16):
+        assert np.allclose(
+            band[: len(band) - distance, distance], normal(columns).diagonal(distance)
+        )
+    nudges = 1e-6 * np.eye(movers * nodes).reshape(-1, movers, 1, nodes)
+    columns = np.array(
+        [heights(splines, delays + h) - heights(splines, delays - h) for h in nudges]
+    )
+    assert np.allclose(
+        traces.delay_system(splines, delays, amplitudes)[0].sum(1), normal(columns / 2e-6)
+    )
+
+
+@pytest.mark.parametrize("noise", [0.005, 0.5])
+def test_standard_errors_cover(noise):
     scores = []
     for seed in range(5):
-        data, _, shifts = peaks(seed=seed)
+        data, _, shifts = peaks(seed=seed, noise=noise)
         fit = Shifted(2, **ROLES).fit(data, starts=2)
         order = np.argsort(fit.loadings["time"].idxmax("time").values)
         scores.append(errors(fit, shifts)[:, 0] / fit.shift_errors.values[:, order])
@@ -259,11 +342,19 @@ def test_synchrony_names_what_differs(shape, differs):
         ({"synchronized": "no"}, "True or False"),
         ({"segments": 30}, "at most 19"),
         ({"constraints": {"time": "orthogonal"}}, "cannot bind mode 'time'"),
+        ({"constraints": {"time": ["closure", "unimodal"]}}, "cannot bind mode 'time'"),
+        ({"constraints": {"time": [polyad.Fixed(ZIGZAG), polyad.Smooth(knots=3)]}}, "no spline"),
     ],
 )
 def test_bad_settings_are_refused(truth, settings, message):
     with pytest.raises(InputError, match=message):
         Warped(2, **ROLES | settings).fit(truth.data)
+
+
+def test_a_dask_array_is_refused_unread(truth):
+    unreadable = truth.data.chunk().data.map_blocks(pytest.fail, meta=np.empty((0, 0, 0)))
+    with pytest.raises(InputError, match="Shifted cannot stream"):
+        Shifted(2, along=1, by=0).fit(unreadable)
 
 
 def test_real_chromatograms():

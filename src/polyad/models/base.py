@@ -39,7 +39,9 @@ class Model(Described, Generic[F]):
     sample_mode: Mode = field(default=0, kw_only=True)
 
     contracts_only: ClassVar[bool] = False
-    """Whether it sees the data only through an operand, so that it can stream or use a GPU."""
+    """Whether it sees the data only through an operand, so that it can use a GPU."""
+    streams: ClassVar[bool] = True
+    """False if it cannot work chunk by chunk even so."""
 
     def __post_init__(self) -> None:
         self._set(preprocess=listed_steps(self.preprocess), offsets=listed_terms(self.offsets))
@@ -143,7 +145,7 @@ class Model(Described, Generic[F]):
 
     def cannot_stream(self) -> str:
         """The part of the model that cannot work chunk by chunk, if there is one."""
-        whole = [type(step).__name__ for step in self.preprocess if not step.streams]
+        whole = [type(part).__name__ for part in (self, *self.preprocess) if not part.streams]
         return self.needs_memory() or next(iter(whole), "")
 
     def placed_cells(self, data: Any, weights: Any = None, device: Any = None) -> Cells:

@@ -209,7 +209,8 @@ class Fit(ABC):
         Preprocessing that was learnt across samples is reused; what belongs to one sample, such as
         its scale or its offset, is computed for each new one.
         """
-        if is_chunked(new) and not (self.model.needs_memory() or isinstance(weights, list)):
+        in_parts = self.model.streams and not self.model.needs_memory()
+        if is_chunked(new) and in_parts and not isinstance(weights, list):
             return projected(self, new, weights)
         cells = self.new_cells(new, weights)
         found = self._project(cells)

@@ -54,14 +54,14 @@ def update_delays(
     delays: Array,
     free: Array,
     stiffness: Array,
-    keep_mean: bool,
+    centred: Array,
 ) -> Array:
     """Delays with no higher loss.
 
     A delay common to all groups is nearly the same as a moved profile. That flat valley would
-    take thousands of steps, so ``keep_mean`` closes it.
+    take thousands of steps, so it is closed for the ``centred`` movers.
     """
-    line, movers = traces.line, delays.shape[1]
+    line, movers, keep = traces.line, delays.shape[1], centred.repeat(delays.shape[3])
 
     def merit(own: Array) -> tuple[Array, Array]:
         gain = gains(*traces.overlaps(line.curves(coefficients, own)), amplitudes)
@@ -74,7 +74,7 @@ def update_delays(
     doubt, rounding = np.zeros(before.shape, int), 1e-14 * abs(before)
     result, best = delays, -rounding.sum(axis=1)
     for _ in DAMPING:
-        step, price = _step(normal, pull, now, moving, DAMPING[doubt, None], line.reach, keep_mean)
+        step, price = _step(normal, pull, now, moving, DAMPING[doubt, None], line.reach, keep)
         trial = by_mover(now + step, movers)
         after, ordered = merit(trial)
         gain = np.where(ordered | ~step.any(axis=2), after - before, -np.inf)
@@ -91,7 +91,7 @@ def update_delays(
 
 
 def _step(
-    normal: Array, pull: Array, now: Array, free: Array, damping: Array, reach: float, keep: bool
+    normal: Array, pull: Array, now: Array, free: Array, damping: Array, reach: float, keep: Array
 ) -> tuple[Array, Array]:
     """The step within reach, and the Lagrange multiplier that keeps the mean over the groups."""
     forced, price = np.zeros(pull.shape), np.zeros(pull[:, :1].shape)
@@ -100,8 +100,8 @@ def _step(
         step = forced + np.vecdot(
             inverse, (pull - np.vecdot(normal, forced[:, :, None]))[:, :, None]
         )
-        if keep:
-            together = inverse_among(inverse.sum(axis=1), free.sum(axis=1) > 0, 1e-14)
+        if keep.any():
+            together = inverse_among(inverse.sum(axis=1), keep & (free.sum(axis=1) > 0), 1e-14)
             price = step.sum(axis=1, keepdims=True) @ together
             step -= np.vecdot(inverse, price[:, :, None])
         beyond = free & (abs(now + step) > reach)

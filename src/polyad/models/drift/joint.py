@@ -48,7 +48,8 @@ def joint_variances(problem: Drift, parts: Parts) -> Array | None:
     normal = normal[kept][:, kept].toarray()
     normal[: len(penalties), : len(penalties)] += penalties
     # The mean of each node's delays is held.
-    same = (free % size)[:, None] == free % size
+    held = layout.floating.repeat(len(line.nodes))[free % size]
+    same = held & ((free % size)[:, None] == free % size)
     normal[: len(free), : len(free)] += HELD_FIRMLY * same * (same @ normal.diagonal()[: len(free)])
     scale = 1 / np.sqrt(normal.diagonal())
     factor = cho_factor(normal * scale * scale[:, None] + 1e-11 * np.eye(len(scale)))
@@ -65,7 +66,6 @@ def _jacobian(layout: Layout, parts: Parts) -> Any:
     The unknowns are the delays, the coefficients, the ``by`` loadings, and the mixing of the
     components that a single further mode allows.
     """
-    from scipy.interpolate import BSpline
     from scipy.sparse import coo_array
 
     line, rank, nodes = layout.line, layout.rank, len(layout.line.nodes)
@@ -79,12 +79,11 @@ def _jacobian(layout: Layout, parts: Parts) -> Any:
             ((group * len(layout.movers) + mover) * nodes + node, slope * amplitudes[..., None])
         )
     # A spline whose coefficients are their own centres gives back the place where it is read.
-    origins = line.curves(np.tile(line.centres, (1, rank, 1)), parts.delays).ravel()
-    design = BSpline.design_matrix(origins, line.padded_knots, 3, extrapolate=True)
+    index, splines = line.design(line.curves(np.tile(line.centres, (1, rank, 1)), parts.delays)[0])
     first = parts.delays.size
-    for index, value in zip(design.indices.reshape(-1, 4).T, design.data.reshape(-1, 4).T):
-        column = first + component * len(line.centres) + index.reshape(curves.shape)
-        entries.append((column, value.reshape(curves.shape) * amplitudes[..., None]))
+    for place in range(4):
+        column = first + component * len(line.centres) + index + place
+        entries.append((column, splines[..., place] * amplitudes[..., None]))
     first += coefficients.size
     for mode, level in zip(
         layout.by, np.unravel_index(group, [layout.shape[m] for m in layout.by])

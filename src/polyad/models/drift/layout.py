@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polyad.constraints import Block
+from polyad.constraints import Block, Fixed
 from polyad.devices import Large, space_of
 from polyad.engine import State
 from polyad.linalg import Array, khatri_rao, without
@@ -79,6 +79,15 @@ class Layout:
         if self.synchronized:
             return [slice(0, self.rank)]
         return [slice(component, component + 1) for component in range(self.rank)]
+
+    @cached_property
+    def floating(self) -> Array:
+        """For each mover, whether its profiles can take over a delay that all groups share."""
+        known = np.zeros(self.rank, bool)
+        for own in self.blocks[self.along].constraints:
+            if isinstance(own, Fixed):
+                known |= Block(self.blocks[self.along].axis, self.rank, [own]).pinned
+        return np.array([not known[own].any() for own in self.movers])
 
     @cached_property
     def shape(self) -> list[int]:

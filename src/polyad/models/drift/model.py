@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from polyad.cells import Cells
-from polyad.constraints import Block, Constraint, NonNeg, Smooth
+from polyad.constraints import Block, Closure, Constraint, Fixed, NonNeg, Smooth
 from polyad.constraints.shape import Shape
 from polyad.errors import InputError, whole_number
 from polyad.labels import Labels, Mode
@@ -19,6 +19,7 @@ from polyad.models.dependencies import require_sane_rank
 from polyad.models.drift.fit import DriftFit
 from polyad.models.drift.layout import Layout, Parts
 from polyad.models.drift.plan import DriftPlan
+from polyad.models.drift.profiles import require_attainable
 from polyad.models.drift.solve import working_bytes
 from polyad.models.drift.timeline import Timeline
 from polyad.models.initial import given_loadings
@@ -36,6 +37,8 @@ class DriftModel(Model[DriftFit]):
     by: Any = field(kw_only=True)
     synchronized: bool = field(default=False, kw_only=True)
     max_shift: float | None = field(default=None, kw_only=True)
+
+    contracts_only, streams = True, False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -86,14 +89,16 @@ class DriftModel(Model[DriftFit]):
                 f"mode {axis.name!r} needs at least {FEWEST_LEVELS} different levels with observed "
                 "cells for profiles to move along it"
             )
-        knots = None
+        knots, shaped = None, any(isinstance(own, Shape) for own in constraints)
+        allowed = NonNeg | Shape if shaped else NonNeg | Fixed | Closure
         for constraint in constraints:
             if isinstance(constraint, Smooth) and constraint.components is None and knots is None:
                 knots = _smooth_knots(constraint, cells, along)
-            elif not isinstance(constraint, NonNeg | Shape):
+            elif not isinstance(constraint, allowed):
                 raise InputError(
                     f"{constraint} cannot bind mode {axis.name!r}, along which profiles move; it "
-                    "takes NonNeg, Unimodal, Monotone, and one Smooth for all components"
+                    "takes NonNeg, one Smooth for all components, and either Unimodal and "
+                    "Monotone or Fixed and Closure"
                 )
         line = Timeline.of(axis.positions, self.max_shift, knots)
         return replace(line, nodes=self._nodes(line, cells))
@@ -105,6 +110,7 @@ class DriftModel(Model[DriftFit]):
         blocks = [Block(cells.axis(mode), self.rank, own) for mode, own in enumerate(bound)]
         fitted, observed = line.at(line.times[blocks[along].axis.used]), int(cells.counts[0].sum())
         layout = Layout(along, by, self.synchronized, fitted, blocks, observed)
+        require_attainable(layout)
         if layout.groups < 2:
             raise InputError(f"delays need at least two levels of {self.by!r} with observed cells")
         if observed < layout.parameters:
@@ -167,7 +173,7 @@ class Shifted(DriftModel):
     max_shift
         The largest delay, either way from the mean. The default is half the length of the axis.
     constraints, preprocess, sample_mode
-        As for ``Parafac``. The ``along`` mode takes NonNeg, Unimodal, Monotone and Smooth.
+        As for ``Parafac``. The ``along`` mode takes every constraint but Orthogonal.
 
     Examples
     --------

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from polyad.constraints import Fixed
 from polyad.labels import listed
 from polyad.linalg import component_sizes
 from polyad.models.multilinear.health import DEGENERATE_COSINE, triple_cosines
@@ -74,8 +75,10 @@ def determinacy(fit: "DriftFit") -> list[str]:
             "A variable that holds a single component cannot tell that component's position from "
             "its own mean delay, so compare delays within a variable."
         )
+    bound = fit.model.constraints_by_mode(fit.labels)[layout.along]
+    fixed = ", unless fixed values place them" * any(isinstance(own, Fixed) for own in bound)
     notes.append(
-        f"Only differences between {kind} are determined; the profiles stand at their mean. "
+        f"Only differences between {kind} are determined; the profiles stand at their mean{fixed}. "
         "uniqueness() does not test this model, so see whether starts and split halves agree."
     )
     return notes

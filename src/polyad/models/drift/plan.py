@@ -42,7 +42,8 @@ class DriftPlan(Plan[DriftFit]):
     def search(self, operand: Data, monitor: Monitor | None) -> Search:
         solver = Solver(self.layout.merged(operand), self.layout, self.options, monitor)
         if isinstance(self.start, str):
-            return solver.from_starts(informed=self.start == "auto")
+            # An informed start would deal its profiles out without regard to the fixed ones.
+            return solver.from_starts(self.start == "auto" and bool(self.layout.floating.all()))
         if isinstance(self.start, Parts):
             return solver.from_parts(self.start)
         return solver.from_loadings(self.start)

@@ -46,6 +46,7 @@ def delay_errors(problem: Drift, parts: Parts, noise: float) -> Array:
         # What is reported is each delay less the mean of all.
         count = np.maximum(free.sum(axis=2, keepdims=True), 2)
         centred = variances * (1 - 2 / count) + variances.sum(axis=2, keepdims=True) / count**2
+        centred = np.where(problem.layout.floating[:, None, None], centred, variances)
         variances = (centred if joint is None else joint) * _inflation(problem, parts, noise) ** 2
     return np.where(free, np.sqrt(noise * variances), np.nan)[0]
 

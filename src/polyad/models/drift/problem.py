@@ -30,6 +30,8 @@ class Drift(Problem):
         self.moving = range(len(layout.blocks)) if moving is None else moving
         self.learns_profiles = layout.along in self.moving
         self.learns_delays = any(mode in self.moving for mode in layout.by)
+        self.centred = layout.floating & self.learns_profiles
+        """For each mover, whether the mean of its delays is held at zero."""
 
     @cached_property
     def _profile_blocks(self) -> list[Block]:
@@ -82,13 +84,7 @@ class Drift(Problem):
             )
         if self.learns_delays and free.any():
             delays = update_delays(
-                traces,
-                coefficients,
-                amplitudes,
-                delays,
-                free,
-                parts.stiffness,
-                self.learns_profiles,
+                traces, coefficients, amplitudes, delays, free, parts.stiffness, self.centred
             )
         parts = parts.having(layout.along, coefficients)._replace(delays=delays, free=free)
         curves = layout.line.curves(coefficients, delays)

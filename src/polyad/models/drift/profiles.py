@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from polyad.constraints import Axis, Block
-from polyad.linalg import TINY, Array
+from polyad.errors import InputError
+from polyad.linalg import TINY, Array, norms
 from polyad.models.drift.layout import Layout
 from polyad.models.drift.timeline import Timeline
 from polyad.models.drift.traces import Traces
@@ -19,8 +21,11 @@ CONSTRAINED_ROUNDS = 5
 def coefficient_blocks(block: Block, line: Timeline) -> list[Block]:
     """For each component, its constraints on the coefficients.
 
-    A spline is non-negative, monotone or unimodal at every delay if its coefficients are.
+    A spline is non-negative, monotone or unimodal at every delay if its coefficients are. There
+    are none if the mode has equalities: then all its conditions are met together, on the levels.
     """
+    if block.rows.equalities:
+        return []
     axis = Axis.plain(len(line.centres))
     bound = [(replace(c, components=None), c.columns(block.rank)) for c in block.constraints]
     return [Block(axis, 1, [c for c, own in bound if r in own]) for r in range(block.rank)]
@@ -38,6 +43,10 @@ def update_profiles(
     """Coefficients with a lower loss, given the (start, component) weights of their roughness."""
     line, rank = layout.line, layout.rank
     width = rank * (4 + _knots_apart(line, delays))
+    if not blocks:
+        return _on_levels(layout, *_system(traces, delays, amplitudes, penalties, width), current)[
+            0
+        ]
     affordable = current.shape[2] * width**2 <= JOINT_COST * rank * traces.target[0, 0].size
     if all(block.free for block in blocks) and (affordable or layout.synchronized):
         return _solve(*_system(traces, delays, amplitudes, penalties, width), current)
@@ -88,6 +97,45 @@ def _solve(band: Array, pull: Array, current: Array) -> Array:
         for matrix, own in zip(steadied, pulled)
     ]
     return np.ascontiguousarray(np.reshape(found, current.mT.shape).mT)
+
+
+def _on_levels(layout: Layout, band: Array, pull: Array, current: Array) -> tuple[Array, bool]:
+    """The solution whose unshifted profiles meet linear conditions, and whether any does."""
+    from polyad.kernels.banded import solve_banded
+
+    block, rank, (size, width) = layout.blocks[layout.along], layout.rank, band.shape[1:]
+    bounds = np.broadcast_to(block.rows.bounds, (len(layout.line.times), len(block.rows))).T
+    row, level = np.nonzero(~np.isnan(bounds))
+    first, splines = layout.line.design(layout.line.times[level])
+    terms = (splines[..., None] * block.rows.coefficients[row, None]).reshape(len(row), -1)
+    terms, equalities = np.pad(terms, ((0, 0), (0, width - 4 * rank))), row < block.rows.equalities
+    result, met = np.empty(pull.shape), True
+    for start, (matrix, target) in enumerate(zip(band, pull)):
+        # Components that a constraint scales can differ from the others by any factor.
+        lengths = np.sqrt(matrix[:, 0].reshape(-1, rank).max(axis=0))
+        units = np.resize(1 / np.where(lengths > 0, lengths, 1.0), size + width)
+        gram = matrix * units[:size, None] * sliding_window_view(units, width)[:size]
+        rows, guess = terms * units[:width], current[start].T.ravel() / units[:size]
+        scales = norms(rows)
+        conditions = first * rank, rows / scales[:, None], bounds[row, level] / scales
+        found, own = solve_banded(
+            gram, target * units[:size], *conditions, int(equalities.sum()), guess
+        )
+        result[start], met = found * units[:size], met and own
+    return np.ascontiguousarray(result.reshape(current.mT.shape).mT), met
+
+
+def require_attainable(layout: Layout) -> None:
+    """Raise unless some splines meet the equalities on the ``along`` mode."""
+    block, count = layout.blocks[layout.along], len(layout.line.centres)
+    if not block.rows.equalities:
+        return
+    band = np.tile(np.eye(1, 4 * layout.rank), (1, count * layout.rank, 1))
+    if not _on_levels(layout, band, 0 * band[..., 0], np.zeros((1, layout.rank, count)))[1]:
+        raise InputError(
+            f"no spline passes through the fixed values on mode {block.axis.name!r}; give Smooth "
+            "more knots, and equal values to levels at one position"
+        )
 
 
 def _times(band: Array, vector: Array) -> Array:

@@ -1,7 +1,6 @@
 """What is done between runs of the engine: jump to better delays, and see which are determined."""
 
 from enum import Enum
-from itertools import combinations
 
 import numpy as np
 
@@ -19,7 +18,10 @@ SIGNAL = 20.0
 NEGLIGIBLE = 1e-8
 """Or, without noise, from this share of the signal of the mean group."""
 USUAL_SIGN = 0.5
+ALIKE = 0.2
+"""Until the profiles have settled, peaks keep their order if that costs less than this share."""
 SMOOTHING, LEAST_SMOOTHING, MOST_SMOOTHING = 0.02, 1e-10, 1e-3
+DENOISING, NOISY = 0.4, 0.02
 STIFFNESS, STIFFNESS_SHARE = 4.0, 0.05
 CENTRING_ROUNDS = 200
 
@@ -41,11 +43,16 @@ def variance(problem: Drift, loss: Array) -> Array:
 
 def tuned(problem: Drift, parts: Parts, loss: Array) -> Parts:
     """The parts with penalties in proportion to the noise, so that exact data stay exact."""
-    layout, total = problem.layout, problem.total
-    profiles = layout.line.curves(parts.factors[layout.along])[:, :, 0]
-    squares = np.vecdot(problem.mass(parts), np.vecdot(profiles, profiles)) + TINY
-    smoothing = np.clip(SMOOTHING * loss / squares, LEAST_SMOOTHING, MOST_SMOOTHING)
-    noise = variance(problem, loss)
+    layout, total, mass = problem.layout, problem.total, problem.mass(parts)
+    coefficients, noise = parts.factors[layout.along], variance(problem, loss)
+    profiles = layout.line.curves(coefficients)[:, :, 0]
+    squares = np.vecdot(mass, np.vecdot(profiles, profiles)) + TINY
+    calming = np.clip(SMOOTHING * loss / squares, LEAST_SMOOTHING, MOST_SMOOTHING)
+    # Where noise makes up much of a profile's roughness, delays would lock on to its ripples.
+    noisy = noise * profiles[0].size / (np.vecdot(mass, layout.line.roughness(coefficients)) + TINY)
+    smoothing = np.maximum(
+        calming, DENOISING * np.minimum(noisy, 1.0) * np.minimum(noisy / NOISY, 1.0)
+    )
     stiffness = noise * (STIFFNESS + STIFFNESS_SHARE * layout.observed / parts.delays[0].size)
     # Rounded, so that starts which meet also minimise the very same loss.
     smoothing, share = (2.0 ** np.round(np.log2(own)) for own in (smoothing, stiffness / total))
@@ -54,8 +61,8 @@ def tuned(problem: Drift, parts: Parts, loss: Array) -> Parts:
 
 def jumped(
     layout: Layout, traces: Traces, parts: Parts, noise: Array, stage: Stage = Stage.LATE
-) -> tuple[Parts, bool]:
-    """The parts after a coarse search for each mover in turn, and whether any delay changed."""
+) -> Parts:
+    """The parts after a coarse search for each mover in turn."""
     line, coefficients, delays = layout.line, parts.factors[layout.along], parts.delays.copy()
     amplitudes, warps = layout.amplitudes(parts.factors).copy(), len(line.nodes) > 1
     refit = not warps and (stage is Stage.FIRST or len(layout.by) == 1)
@@ -84,7 +91,7 @@ def jumped(
         heights[:, own] = (
             np.where(better[..., None], new_curve, curve) * amplitudes[:, own, :, None]
         )
-    return parts._replace(delays=delays), bool((delays != parts.delays).any())
+    return parts._replace(delays=delays)
 
 
 def _signs(layout: Layout, amplitudes: Array, stage: Stage) -> Array:
@@ -98,35 +105,41 @@ def _signs(layout: Layout, amplitudes: Array, stage: Stage) -> Array:
     return np.where(never_negative, 1.0, usual)
 
 
-def uncrossed(layout: Layout, traces: Traces, parts: Parts, noise: Array) -> tuple[Parts, bool]:
+def uncrossed(layout: Layout, traces: Traces, parts: Parts, noise: Array, stage: Stage) -> Parts:
     """The parts with peaks in their usual order wherever the data do not say otherwise.
 
-    Without a further mode, two peaks of one shape can change places in any group at no cost.
+    Without a further mode, peaks of one shape can change places in any group at no cost.
     """
     line, coefficients, delays = layout.line, parts.factors[layout.along], parts.delays
-    squares = line.curves(coefficients)[:, :, 0] ** 2
-    middles = (squares @ line.times / (squares.sum(axis=2) + TINY))[..., None, None]
+    tops = line.curves(coefficients)[:, :, 0] ** 4
+    middles = (tops @ line.times / (tops.sum(axis=2) + TINY))[..., None, None]
+    ranks = middles.argsort(axis=1).argsort(axis=1)
     amplitudes = layout.amplitudes(parts.factors)
     signs = _signs(layout, amplitudes, Stage.LATE) if len(layout.by) == 1 else None
-    for first, second in combinations(range(layout.rank), 2):
-        pair, apart = [first, second], middles[:, first] - middles[:, second]
-        crossed = apart * (apart + delays[:, first] - delays[:, second]) < 0
-        if crossed.any():
-            swapped = delays.copy()
-            swapped[:, pair] = (middles + delays)[:, pair[::-1]] - middles[:, pair]
-            before, after = (
-                judged(traces, line.curves(coefficients, own), amplitudes, signs)[1]
-                for own in (delays, swapped)
-            )
-            # The profiles have taken up this group's noise, wholly where it alone reaches.
-            borrowed = 4 * (
-                len(line.times) / layout.groups + abs(swapped - delays).max(axis=(1, 3))
-            )
-            allowed = (SIGNAL + borrowed) * noise[:, None] + NEGLIGIBLE * before
-            crossed &= (before - after < allowed)[..., None]
-            crossed &= (abs(swapped) <= line.reach).all(axis=1)
-            delays = np.where(crossed[:, None], swapped, delays)
-    return parts._replace(delays=delays), bool((delays != parts.delays).any())
+
+    def gain(own: Array) -> Array:
+        found = judged(traces, line.curves(coefficients, own), amplitudes, signs)[1]
+        return np.where((abs(own) <= line.reach).all(axis=(1, 3)), found, -np.inf)
+
+    def doubt(own: Array) -> Array:
+        # The profiles have taken up this group's noise, wholly where it alone reaches.
+        borrowed = len(line.times) / layout.groups + abs(own - delays).max(axis=(1, 3))
+        return (SIGNAL + 4 * borrowed) * noise[:, None] + NEGLIGIBLE * abs(before)
+
+    before, places = gain(delays), middles + delays
+    ordered = np.take_along_axis(np.sort(places, axis=1), ranks, axis=1) - middles
+    allowed = doubt(ordered) + (stage is Stage.EARLY) * ALIKE * abs(before)
+    back = (abs(ordered - delays).max(axis=(1, 3)) > 1e-6) & (gain(ordered) > before - allowed)
+    delays = np.where(back[:, None, :, None], ordered, delays)
+    # Neighbours that have really changed places cannot get there one at a time.
+    for place in range((layout.rank - 1) * (stage is Stage.LATE)):
+        pair, places = (ranks == place) | (ranks == place + 1), middles + delays
+        swapped = np.where(
+            pair, (pair * places).sum(axis=1, keepdims=True) - places - middles, delays
+        )
+        better = gain(swapped) > gain(delays) + doubt(swapped)
+        delays = np.where(better[:, None, :, None], swapped, delays)
+    return parts._replace(delays=delays)
 
 
 def determined(layout: Layout, traces: Traces, parts: Parts, noise: Array, fitted: bool) -> Array:
@@ -158,14 +171,13 @@ def reviewed(
 ) -> tuple[Parts, bool]:
     """A better point to go on from, and whether it differs from the given one."""
     layout, traces = problem.layout, problem.traces(parts)
-    parts, moved = jumped(layout, traces, parts, noise, stage)
+    given, parts = parts, jumped(layout, traces, parts, noise, stage)
     if not (layout.rest or layout.synchronized or len(layout.line.nodes) > 1):
-        parts, swapped = uncrossed(layout, traces, parts, noise)
-        moved |= swapped
+        parts = uncrossed(layout, traces, parts, noise, stage)
     curves = layout.line.curves(parts.factors[layout.along], parts.delays)
     parts = problem.with_amplitudes(parts, traces, curves)
     free = determined(layout, traces, parts, noise, problem.learns_profiles)
-    changed = moved or bool((free != (parts.free > 0.5)).any())
+    changed = bool(((parts.delays != given.delays) | (free != (parts.free > 0.5))).any())
     parts = parts._replace(delays=_following(layout.line, parts.delays, free), free=1.0 * free)
     return centred(layout, parts) if problem.learns_profiles else parts, changed
 
@@ -181,7 +193,7 @@ def _following(line: Timeline, delays: Array, free: Array) -> Array:
 def centred(layout: Layout, parts: Parts) -> Parts:
     """About the same model, with delays of mean zero over the groups that determine any."""
     line, delays = layout.line, parts.delays
-    counted = parts.free.any(axis=3, keepdims=True)
+    counted = parts.free.any(axis=3, keepdims=True) & layout.floating[:, None, None]
     shares = counted / np.maximum(counted.sum(axis=2, keepdims=True), 1)
     mean = (shares * delays).sum(axis=2)
     for _ in range(CENTRING_ROUNDS):

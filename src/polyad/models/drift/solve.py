@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 
-from polyad.engine import Als, Monitor, Point, Rule, Search, State, StopReason, search
+from polyad.engine import Als, Monitor, Rule, Search, State, StopReason, search
 from polyad.engine.problem import take
 from polyad.engine.search import AGREEMENT, ROUGH_TOL
 from polyad.linalg import Array
@@ -79,8 +79,6 @@ class Solver:
         if kept < count:
             parts = Parts.of(aligned(problem, parts, ROUNDS - 1).state)
         point = advanced(problem, parts, SCOUTING)
-        loss[going], sound = point.loss, _sound(problem, point)
-        going, point = going[sound], point.take(sound)
         parts = tuned(problem, Parts.of(point.state), point.loss)
         parts = reviewed(problem, parts, variance(problem, point.loss))[0]
         # Only starts with the same penalties can be compared.
@@ -136,7 +134,8 @@ class Solver:
                     if np.isclose(old.smoothing, new.smoothing, atol=0).all():
                         break
                     new = old._replace(smoothing=new.smoothing, stiffness=new.stiffness)
-                rule = Rule(self._scouting().tol, min(SCOUTING.max_iter, self._left(found)))
+                tol = max(self.options.tol, SCOUTING.tol)
+                rule = Rule(tol, min(SCOUTING.max_iter, self._left(found)))
                 found = _continued(found, self._search(problem, new.state, rule))
             rule = Rule(self._rough_rule().tol, max(self._left(found) // 2, 1))
             if found.stop_reason != StopReason.INTERRUPTED and self.small is not None:
@@ -163,9 +162,6 @@ class Solver:
                 parts = parts.having(mode, carry(parts.factors[mode], place))
         return parts.state
 
-    def _scouting(self) -> Rule:
-        return Rule(max(self.options.tol, SCOUTING.tol), SCOUTING.max_iter)
-
     def _rough_rule(self) -> Rule:
         return Rule(max(self.options.tol, ROUGH_TOL), max(self.options.max_iter // 10, 1))
 
@@ -174,18 +170,6 @@ class Solver:
 
     def _search(self, problem: Drift, state: State, rule: Rule, quiet: bool = False) -> Search:
         return search(problem, Als(), state, rule, monitor=None if quiet else self.monitor)
-
-
-def _sound(problem: Drift, point: Point) -> Array:
-    """Which starts do not owe their loss to a group that has strayed far from the others.
-
-    It has a stretch of the spline to itself, which fits anything. Each further knot in use is
-    therefore charged as a parameter, by Schwarz's criterion.
-    """
-    layout = problem.layout
-    knots = layout.rank * np.ptp(Parts.of(point.state).delays, axis=2).mean(axis=(1, 2))
-    price = np.log(layout.observed) * variance(problem, point.loss.min())
-    return knots <= knots[(point.loss + price * knots).argmin()] + 2 * layout.rank
 
 
 def _misfit(problem: Drift, found: Search) -> Array:

@@ -23,7 +23,9 @@ def drawn(problem: Drift, starts: int, rng: np.random.Generator) -> Parts:
     sizes = dict(enumerate(layout.shape)) | dict(zip(layout.rest, problem.operand.shape[1:]))
     sizes[layout.along] = len(layout.line.centres)
     factors = [unit_rows(rng.random((starts, layout.rank, size))) for size in sizes.values()]
-    factors[layout.along] *= problem.total**0.5 / layout.rank
+    pinned = [bool(block.pinned.any()) for block in layout.blocks]
+    carrier = min(sizes, key=lambda mode: (pinned[mode], mode != layout.along))
+    factors[carrier] *= problem.total**0.5 / layout.rank
     return layout.unmoved(factors)
 
 
@@ -46,7 +48,7 @@ def from_pure_cells(
     Neither is blurred by the delays, however large they are.
     """
     layout = problem.layout
-    rows = np.asarray(core.core.values).reshape(core.shape[0], -1)
+    rows = core.core.values.reshape(core.shape[0], -1)
     picked = np.stack([rows[_extremes(rows, layout.rank, rng)] for _ in parts.delays])
     picked = picked.reshape(*picked.shape[:2], *core.core.shape[1:])
     for place, mode in enumerate(layout.rest, 1):
@@ -93,7 +95,7 @@ def _with_profiles(problem: Drift, parts: Parts, profiles: Array, traces: Traces
     """The parts with these profiles, at the shifts and amplitudes that suit the traces."""
     layout = problem.layout
     parts = parts.having(layout.along, layout.line.through(profiles))
-    parts = jumped(layout, traces, parts, np.zeros(len(profiles)), Stage.FIRST)[0]
+    parts = jumped(layout, traces, parts, np.zeros(len(profiles)), Stage.FIRST)
     curves = layout.line.curves(parts.factors[layout.along], parts.delays)
     return problem.with_amplitudes(parts, problem.traces(parts), curves)
 

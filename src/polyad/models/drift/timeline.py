@@ -75,6 +75,12 @@ class Timeline:
         interval = np.arange(len(self.knots) - 1)[:, None]
         return np.stack(powers, axis=2)[interval, (interval + np.arange(4)) % 4]
 
+    def design(self, places: Array) -> tuple[Array, Array]:
+        """For each place, the first of the four B-splines that reach it, and their values."""
+        first = np.clip(np.searchsorted(self.knots, places, "right") - 1, 0, len(self.knots) - 2)
+        powers = (places - self.knots[first])[..., None, None] ** np.arange(4)
+        return first, np.vecdot(self.basis[first], powers)
+
     @cached_property
     def _differences(self) -> "csr_array":
         """Slopes and bends of coefficients. They weigh more where crowded knots invite noise."""

@@ -63,7 +63,10 @@ class Traces:
         counted = line.times.argmin(keepdims=True) if alike else np.arange(len(line.times))
         spline_system(*line.grids, line.basis, *given, counted, band, pull)
         if alike:
-            sums, count = band.reshape(starts, len(line.centres), -1).cumsum(axis=1), len(line.times)
+            sums, count = (
+                band.reshape(starts, len(line.centres), -1).cumsum(axis=1),
+                len(line.times),
+            )
             sums[:, count:] -= sums[:, :-count]
             band = sums.reshape(band.shape)
         return band, pull
