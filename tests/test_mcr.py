@@ -244,6 +244,47 @@ def test_bands_hold_the_truth_and_narrow_with_selectivity():
     assert free.status.values.tolist() == ["not unique"] * 3 and free.bands[2].isnull().all()
 
 
+def feasible_mixtures(profiles, spectra, rng, count=3000):
+    """A random walk: a column gains another as far as signs allow, and their partners make up."""
+    factors = [profiles.copy(), spectra.copy()]
+    for _ in range(count):
+        (a, b), (own, other) = rng.permutation(spectra.shape[1])[:2], factors
+        ends = -(own[:, a] / own[:, b]).min(), (other[:, b] / other[:, a]).min()
+        share = ends[0] + (ends[1] - ends[0]) * np.clip(rng.beta(0.3, 0.3), 1e-3, 1 - 1e-3)
+        own[:, a] += share * own[:, b]
+        other[:, b] -= share * other[:, a]
+        yield factors
+
+
+@pytest.mark.parametrize(("rank", "unit"), [(3, 1e-14), (4, 1e14)])
+def test_bands_hold_every_solution_of_a_random_walk(rank, unit):
+    rng = np.random.default_rng(rank)
+    truth = unit * rng.uniform(0.2, 1, (20, rank)), rng.uniform(0.2, 1, (15, rank))
+    fit = Mcr(rank).fit(truth[0] @ truth[1].T, init={2: truth[1]})
+    bands, fitted = polyad.uniqueness(fit).bands, (fit.concentrations[0].values, fit.spectra.values)
+    lengths = [np.linalg.norm(own, axis=0) for own in fitted]
+    seen = [
+        [own * length / np.linalg.norm(own, axis=0) for own, length in zip(factors, lengths)]
+        for factors in feasible_mixtures(*fitted, rng)
+    ]
+    for band, own, peak in zip((bands[1].values[:, 0], bands[2].values), zip(*seen), fitted):
+        low, high, margin = np.min(own, axis=0), np.max(own, axis=0), 0.02 * peak.max(axis=0)
+        assert (band[0] <= low + margin).all() and (band[1] >= high - margin).all()
+        if rank == 3:  # With more, the random walk does not reach the corners.
+            assert (band[1] - band[0]).sum() < 1.1 * (high - low).sum()
+
+
+def test_orthogonal_spectra_leave_only_turns():
+    spectra = np.linalg.qr(SPECTRA[:, :2])[0]
+    model = Mcr(2, constraints={1: "nonneg", 2: "orthogonal"})
+    fit = model.fit((LONG[:, :2] + [0.2, 0.2]) @ spectra.T, init={2: spectra})
+    found = polyad.uniqueness(fit)
+    # The rows span less than a right angle, and the spectra can turn by what is left of it.
+    slack = np.pi / 2 - np.ptp(np.arctan2(*fit.concentrations[0].values.T))
+    widest = np.diff(found.bands[2].values, axis=0).max()
+    assert 0 < widest <= 1.02 * slack * np.linalg.norm(spectra, axis=1).max()
+
+
 def test_uniqueness_says_which_models_it_does_not_cover():
     fit = polyad.Parafac2(2).fit([measured(LONG), measured(SHORT)], starts=1, tol=1e-3)
     with pytest.raises(InputError, match="does not cover Parafac2"):

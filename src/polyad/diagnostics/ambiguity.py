@@ -1,6 +1,6 @@
 """The rotational ambiguity of curve resolution: the bands that its constraints leave."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from textwrap import fill
@@ -8,12 +8,13 @@ from textwrap import fill
 import numpy as np
 import xarray as xr
 
-from polyad.constraints import Block, Fixed
+from polyad.constraints import Block, Fixed, Orthogonal
 from polyad.diagnostics.determined import Uniqueness
 from polyad.errors import InputError
 from polyad.labels import ByMode
 from polyad.linalg import TINY, Array, norms
-from polyad.models.identify.bands import equivalent_solutions, widen
+from polyad.models.identify.bands import equivalent_solutions
+from polyad.models.identify.mixings import Mixings
 from polyad.models.identify.modes import FittedMode, cosines_of
 from polyad.models.identify.of_fit import headline, mean_weight
 from polyad.models.identify.verdict import BOUNDED, NOT_UNIQUE, UNIQUE, Freedom, Verdict, freedom
@@ -124,22 +125,34 @@ def _envelopes(
     spare = fit.arrays["observed_0"][1].sum() - rank * (rows + channels - rank)
     # Padding is no gap, so it does not thin the information.
     weight = mean_weight(fit) / runs.observed[np.ix_(*map(runs.observed.any, (1, 0)))].mean()
-    pinned = blocks[0].pinned | blocks[1].pinned
-    fitted = {mode: fit.arrays[f"loadings_{mode}"][1] for mode in runs.modes}
-    envelopes = {mode: np.array([own, own]) for mode, own in fitted.items()}
-    for visited in equivalent_solutions(
-        modes, groups, fit.loss / spare / weight if spare > 0 else 0.0
-    ):
-        profiles, spectra = (
-            own.loadings
-            * np.where(pinned, 1.0, norms(was.loadings) / (norms(own.loadings) + TINY))[:, None]
-            for own, was in zip(visited, modes)
-        )
-        profiles = blocks[0].unrolled(profiles, runs.observed)
-        found = runs.areas(profiles), profiles, blocks[1].finished(spectra).T
-        for mode, own in zip(runs.modes, found):
-            widen(envelopes[mode], own)
-    return envelopes
+    noise = fit.loss / spare / weight if spare > 0 else 0.0
+    fitted = [np.nan_to_num(fit.scores.values).T, *(own.loadings for own in modes)]
+    bands = [np.array([own, own]) for own in fitted]
+    for mixings in _mixings(modes, groups, noise, blocks[0].pinned | blocks[1].pinned):
+        for band, own, mode in zip(bands, fitted, (0, 0, 1)):
+            mixed = np.concatenate([band, mixings[:, mode] @ own])
+            band[:] = mixed.min(axis=0), mixed.max(axis=0)
+    profiles = np.array([blocks[0].unrolled(own, runs.observed) for own in bands[1]])
+    areas = np.clip(bands[0].mT, runs.areas(profiles[0]), runs.areas(profiles[1]))
+    spectra = np.array([blocks[1].finished(own).T for own in bands[2]])
+    return dict(zip(runs.modes, (areas, profiles, spectra)))
+
+
+def _mixings(
+    modes: Sequence[FittedMode], groups: list[Array], noise: float, pinned: Array
+) -> Iterator[Array]:
+    """Batches of matrices that turn each mode's loadings into those of an equivalent solution."""
+    if any(isinstance(c, Orthogonal) for own in modes for c in own.constraints):
+        # This equality alone is not linear in the mixing, so it takes the general walks.
+        back = [np.linalg.pinv(own.loadings) for own in modes]
+        for visited in equivalent_solutions(modes, groups, noise):
+            ratios = [
+                norms(a.loadings) / (norms(b.loadings) + TINY) for a, b in zip(modes, visited)
+            ]
+            mixing = np.array([own.loadings @ inverse for own, inverse in zip(visited, back)])
+            yield (mixing * np.where(pinned, 1.0, ratios)[..., None])[None]
+    elif groups:
+        yield from Mixings(modes, groups, noise, pinned).visited()
 
 
 def _open_under_kinetics(fit: McrFit) -> Array:
