@@ -24,7 +24,7 @@ from polyad.models.identify.of_fit import (
 )
 from polyad.models.identify.verdict import Verdict, judge
 from polyad.models.multilinear.conventions import profiles
-from polyad.models.multilinear.health import triple_cosines
+from polyad.models.multilinear.health import degeneracy_warning
 from polyad.models.multilinear.project import project
 
 if TYPE_CHECKING:
@@ -167,14 +167,11 @@ class ParalindFit(Fit):
     def warnings(self) -> list[str]:
         if self.stop_reason != StopReason.DEGENERATE and not self.degenerate:
             return super().warnings()
-        cosines = triple_cosines([np.nan_to_num(factor) for factor in self._factors()])
-        pairs = [f"{a} and {b} (triple cosine {cosines[a, b]:.3f})" for a, b in self.degenerate]
-        who = f"Components {'; '.join(pairs)}" if pairs else "Several components"
-        return [
-            f"{who} are degenerate: they grow and cancel each other while the loss creeps down, "
-            "so they mean nothing. Try fewer components, a 'nonneg' constraint, an 'orthogonal' "
-            "constraint on one mode, or other centring and scaling."
-        ]
+        remedies = (
+            "a 'nonneg' constraint, an 'orthogonal' constraint on one mode, or other centring and "
+            "scaling"
+        )
+        return [degeneracy_warning(remedies, self._factors(), self.degenerate)]
 
     def notes(self) -> list[str]:
         notes = super().notes()

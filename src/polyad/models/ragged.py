@@ -16,7 +16,7 @@ import xarray as xr
 from polyad.cells import SMALLER, Cells, aligned, as_array, is_chunked
 from polyad.devices import Large, on_host
 from polyad.errors import InputError
-from polyad.labels import Labels, Mode, default_modes, position, same_labels
+from polyad.labels import Labels, Mode, default_modes, listed, position, same_labels
 from polyad.linalg import Array, without
 from polyad.memory import require_memory
 from polyad.models.base import Model
@@ -48,6 +48,31 @@ class RaggedFit(Fit):
     def varying_mode(self) -> str:
         """The name of the mode whose loadings differ by sample."""
         return self.modes[self.model.roles(self.labels)[1]]
+
+    def observed_rows(self) -> Array:
+        """Which (sample, level) of the varying mode have any observed cell."""
+        varying = self.model.roles(self.labels)[1]
+        return ~np.isnan(self.arrays[f"loadings_{varying}"][1][..., 0])
+
+    def name_rows(self, rows: Array) -> str:
+        """The marked (sample, level) rows, in words."""
+        (sample, varying), name = self.model.roles(self.labels), self.labels.name_levels
+        places = [
+            f"{self.varying_mode} {name(varying, np.flatnonzero(rows[own]))}"
+            + f" of {self.sample_mode} {name(sample, [own])}" * (len(rows) > 1)
+            for own in np.flatnonzero(rows.any(axis=1)).tolist()
+        ]
+        return listed(places, 4)
+
+    def notes(self) -> list[str]:
+        notes, observed = super().notes(), self.observed_rows()
+        inside = np.logical_or.accumulate(observed[:, ::-1], axis=1)[:, ::-1]
+        if (rows := inside & ~observed & observed.any(axis=0)).any():
+            notes.append(
+                f"No cell is observed at {self.name_rows(rows)}. Those rows count as absent: their "
+                "loadings and modelled values are NaN."
+            )
+        return notes
 
     def _padded(self, data: Any, weights: Any, what: str) -> tuple[Any, Any]:
         return padded(data, weights, self.sample_mode, self.varying_mode, what, self.modes)

@@ -20,6 +20,7 @@ from polyad.models.drift.problem import Drift, mean_weight
 from polyad.models.drift.project import project
 from polyad.models.drift.timeline import Timeline, in_steps
 from polyad.models.fit import Fit, Projection
+from polyad.models.multilinear.health import degeneracy_warning
 
 if TYPE_CHECKING:
     from polyad.models.drift.model import DriftModel
@@ -243,10 +244,7 @@ class DriftFit(Fit):
     def warnings(self) -> list[str]:
         if self.stop_reason != StopReason.DEGENERATE:
             return super().warnings()
-        return [
-            "Several components are degenerate: they grow and cancel each other, so they mean "
-            "nothing. Try fewer components, a 'nonneg' constraint, or synchronized=True."
-        ]
+        return [degeneracy_warning("a 'nonneg' constraint, or synchronized=True")]
 
     def notes(self) -> list[str]:
         return super().notes() + cautions(self) + determinacy(self)

@@ -119,7 +119,7 @@ class Mixings:
         return np.tensordot(step, self.steps, 1), np.vecdot(step, slope), np.minimum(length, stride)
 
     def _sizes(self, mixings: Array) -> tuple[Array, Array]:
-        """The (walk, mode, component) lengths, and a loading's standard error as a share of them."""
+        """The (walk, mode, component) lengths, and the errors of loadings as shares of them."""
         grams = mixings @ self.grams @ mixings.mT
         lengths = np.sqrt(abs(grams.diagonal(0, 2, 3))) + TINY**0.25
         cosines = grams / lengths[..., None] / lengths[..., None, :] + 1e-12 * identity(self.rank)

@@ -16,6 +16,7 @@ from polyad.models.mcr.given import as_runs
 from polyad.models.mcr.project import project
 from polyad.models.mcr.remarks import empty_notes, rate_facts, rate_notes
 from polyad.models.mcr.runs import Runs
+from polyad.models.multilinear.health import degeneracy_warning
 from polyad.models.ragged import RaggedFit
 
 if TYPE_CHECKING:
@@ -104,9 +105,8 @@ class McrFit(RaggedFit):
     def runs(self) -> Runs:
         """The rows that were fitted."""
         sample, varying = self.model.roles(self.labels)
-        observed = ~np.isnan(self.arrays[f"loadings_{varying}"][1][..., 0])
         modes = sample, varying, 3 - sample - varying
-        return Runs(self.labels, modes, observed, self.arrays["zero_rows"][1])
+        return Runs(self.labels, modes, self.observed_rows(), self.arrays["zero_rows"][1])
 
     def factors(self) -> list[Array]:
         """The concentrations and the spectra, without labels."""
@@ -147,10 +147,7 @@ class McrFit(RaggedFit):
     def warnings(self) -> list[str]:
         if self.stop_reason != StopReason.DEGENERATE:
             return super().warnings()
-        return [
-            "The components are degenerate: they grow and cancel each other, so they mean "
-            "nothing. Try fewer components, or 'nonneg' on both modes."
-        ]
+        return [degeneracy_warning("or 'nonneg' on both modes")]
 
     def notes(self) -> list[str]:
         notes = super().notes() + empty_notes(self)

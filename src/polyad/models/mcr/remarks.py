@@ -6,37 +6,24 @@ import numpy as np
 
 from polyad.constraints import Closure, Fixed
 from polyad.labels import listed
-from polyad.linalg import Array, norms, unit_rows
+from polyad.linalg import norms, unit_rows
 
 if TYPE_CHECKING:
     from polyad.models.mcr.fit import McrFit
 
 
 def empty_notes(fit: "McrFit") -> list[str]:
-    """The runs and rows that hold only zeros, and the rows without data inside a run."""
+    """The runs and rows that hold only zeros."""
     runs, labels = fit.runs(), fit.labels
-    sample, varying = runs.modes[:2]
     closed = any(isinstance(own, Closure) for own in fit.model.on_concentrations(labels))
     spared = " Closure does not bind there, and the concentrations are zero." * closed
-
-    def named(rows: Array) -> str:
-        places = [
-            f"{labels.modes[varying]} {labels.name_levels(varying, np.flatnonzero(rows[run]))}"
-            + f" of {labels.modes[sample]} {labels.name_levels(sample, [run])}" * (len(rows) > 1)
-            for run in np.flatnonzero(rows.any(axis=1)).tolist()
-        ]
-        return listed(places, 4)
-
     notes = []
     blank = runs.zero.any(axis=1) & (runs.zero == runs.observed).all(axis=1)
     if blank.any():
-        names = labels.name_levels(sample, np.flatnonzero(blank))
-        notes.append(f"Every cell is zero for {labels.modes[sample]} {names}: it is empty.{spared}")
+        names = labels.name_levels(runs.modes[0], np.flatnonzero(blank))
+        notes.append(f"Every cell is zero for {fit.sample_mode} {names}: it is empty.{spared}")
     if (rows := runs.zero & ~blank[:, None]).any():
-        notes.append(f"Every cell is zero at {named(rows)}: those rows are empty.{spared}")
-    inside = np.logical_or.accumulate(runs.observed[:, ::-1], axis=1)[:, ::-1]
-    if (rows := inside & ~runs.observed & runs.observed.any(axis=0)).any():
-        notes.append(f"No cell is observed at {named(rows)}, so the concentrations there are NaN.")
+        notes.append(f"Every cell is zero at {fit.name_rows(rows)}: those rows are empty.{spared}")
     return notes
 
 

@@ -46,6 +46,22 @@ def degenerate_pairs(
     ]
 
 
+def degeneracy_warning(
+    remedies: str, loadings: Sequence[Array] = (), pairs: Sequence[tuple[int, int]] = ()
+) -> str:
+    """What to tell the user, naming any ``pairs`` of the (component, level) loadings."""
+    who = "Several components"
+    if pairs:
+        cosines = triple_cosines([np.nan_to_num(own) for own in loadings])
+        who = "Components " + "; ".join(
+            f"{a} and {b} (triple cosine {cosines[a, b]:.3f})" for a, b in pairs
+        )
+    return (
+        f"{who} are degenerate: they grow and cancel each other while the loss creeps down, so "
+        f"they mean nothing. Try fewer components, {remedies}."
+    )
+
+
 def spanned_rank(loadings: Sequence[Array]) -> int:
     """The most dimensions that the model spans in any mode: a lower bound on its rank."""
     grams = [own @ own.T for own in loadings]

@@ -13,16 +13,16 @@ from polyad.errors import ConvergenceWarning
 from polyad.labels import listed
 from polyad.linalg import Array, without
 from polyad.models.fit import Projection
-from polyad.models.multilinear.health import triple_cosines
+from polyad.models.multilinear.health import degeneracy_warning, triple_cosines
 from polyad.models.parafac2.coupled import disagreement
 from polyad.models.parafac2.multipliers import AGREED
 from polyad.models.parafac2.project import project
-from polyad.models.parafac2.signs import against_the_rest
+from polyad.models.parafac2.signs import against_the_rest, leans
 from polyad.models.parafac2.slabs import cross_products, modelled
 from polyad.models.ragged import RaggedFit
 
 USUALLY_ENOUGH = 4
-CLEAR_SCORE = 0.1
+CLEAR_SCORE, TOGETHER = 0.1, 0.5
 DEPENDENT = 1e-9
 
 
@@ -78,7 +78,7 @@ class Parafac2Fit(RaggedFit):
     def _profiles(self) -> Array:
         """Those of the samples with data, as (component, sample, level) with zeros for padding."""
         own = self._values()[self.model.roles(self.labels)[1]]
-        return np.moveaxis(np.nan_to_num(own[~np.isnan(own).all(axis=(1, 2))]), 2, 0)
+        return np.moveaxis(np.nan_to_num(own[self.observed_rows().any(axis=1)]), 2, 0)
 
     def _model_of(self, scores: Array, profiles: Array) -> Array:
         sample, varying = self.model.roles(self.labels)
@@ -142,14 +142,9 @@ class Parafac2Fit(RaggedFit):
     def warnings(self) -> list[str]:
         found = super().warnings()
         if self.stop_reason == StopReason.DEGENERATE or self.degenerate:
-            flat = [np.nan_to_num(own).reshape(-1, self.rank).T for own in self._values()]
-            cosines = triple_cosines(flat)
-            pairs = [f"{a} and {b} (triple cosine {cosines[a, b]:.3f})" for a, b in self.degenerate]
-            who = f"Components {'; '.join(pairs)}" if pairs else "Several components"
-            found.append(
-                f"{who} are degenerate: they grow and cancel each other, so they mean nothing. Try "
-                "fewer components, a 'nonneg' constraint, or other centring and scaling."
-            )
+            flat = [own.reshape(-1, self.rank).T for own in self._values()]
+            remedies = "a 'nonneg' constraint, or other centring and scaling"
+            found.append(degeneracy_warning(remedies, flat, self.degenerate))
         if self.cross_product_gap > AGREED:
             found.append(
                 f"The cross-products agree only to {self.cross_product_gap:.1e}, so this is not a "
@@ -179,12 +174,23 @@ class Parafac2Fit(RaggedFit):
                 "With so few samples, other loadings may fit as well, unless constraints or a "
                 "further mode pin them down. Compare the fits from several seeds."
             )
-        scores = np.nan_to_num(self.scores.values).T
+        return notes + self._sign_notes()
+
+    def _sign_notes(self) -> list[str]:
+        """Scores of mixed signs: negative amounts, or the price of equal cross-products."""
+        scores = self.scores.values[self.observed_rows().any(axis=1)].T
         clear = abs(scores) > CLEAR_SCORE * abs(scores).max(axis=1, keepdims=True)
-        if len(odd := np.flatnonzero((against_the_rest(scores) & clear).any(axis=1))):
-            notes.append(
-                f"The scores of component {listed(odd.tolist())} change sign between samples. If "
-                "amounts cannot be negative, the overlap between profiles differs by sample and "
-                "these loadings mislead. Try constraints='nonneg', or Shifted or Warped."
-            )
-        return notes
+        if not (odd := np.flatnonzero((against_the_rest(scores) & clear).any(axis=1)).tolist()):
+            return []
+        opening = f"The scores of component {listed(odd)} change sign between samples"
+        upright = (leans(self._profiles()) * scores)[odd].sum(axis=1)
+        if (abs(upright) > TOGETHER * abs(scores[odd]).sum(axis=1)).all():
+            return [
+                f"{opening}, and the profiles turn over with them, so the amounts are "
+                "abs(scores). The overlap between peaks differs by sample, which this model can "
+                "only imitate. Try constraints='nonneg', or Shifted or Warped."
+            ]
+        return [
+            f"{opening}. If amounts cannot be negative, the overlap between profiles differs by "
+            "sample and these loadings mislead. Try constraints='nonneg', or Shifted or Warped."
+        ]

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from polyad.cells import Cells
-from polyad.constraints import Block
+from polyad.constraints import Block, Closure
 from polyad.description import numbers
 from polyad.errors import InputError, whole_number
 from polyad.labels import Labels
@@ -73,6 +73,14 @@ class Parafac2(RaggedModel[Parafac2Fit]):
             )
         layout = Layout.of(cells, *self.roles(labels), rank)
         constraints = self.constraints_by_mode(labels)
+        rows = layout.present.sum(axis=1)
+        if np.ptp(rows) and any(isinstance(own, Closure) for own in constraints[layout.varying]):
+            raise InputError(
+                f"Closure cannot bind mode {labels.modes[layout.varying]!r} while slabs have from "
+                f"{rows.min():.0f} to {rows.max():.0f} observed rows: the entries of a closed "
+                "slab's cross-product add up to its number of rows, so they could not agree. Use "
+                "slabs of one length, or Mcr"
+            )
         blocks = [Block(cells.axis(mode), rank, constraints[mode]) for mode in layout.others]
         varying = Varying(cells, layout, rank, constraints[layout.varying])
         plan = Parafac2Plan(
