@@ -57,6 +57,8 @@ CASES = {
         PEAKS,
         WEIGHTS[:5, :30],
     ),
+    "mcr": (polyad.Mcr(2), chromatograms(2, 30, 12, peaks=2).data.values, None),
+    "one run with gaps": (polyad.Mcr(2), abs(cube(0.2)[0]), WEIGHTS[0]),
     "paralind": (polyad.Paralind({0: polyad.groups([1, 2])}), cube(), None),
 }
 

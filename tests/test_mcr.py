@@ -172,6 +172,13 @@ def test_new_runs_of_any_length_get_their_own_profiles():
     assert np.isnan(found[4]).all() and np.isfinite(np.delete(found, 4, axis=0)).all()
 
 
+def test_a_cell_without_weight_does_not_fill_an_empty_row():
+    data, weights = measured(FRACTIONS), np.ones((40, 25))
+    data[7], data[7, 3], weights[7, 3] = 0.0, 5.0, 0.0
+    fit = Mcr(3, constraints=CLOSED).fit(data, weights=weights, starts=2)
+    assert (fit.concentrations[0, 7] == 0).all() and "those rows are empty" in fit.notes()[0]
+
+
 def test_a_redundant_component_is_reported():
     fit = Mcr(2).fit(np.ones((4, 5)))
     assert fit.stop_reason == "exact" and "1 would fit just as well" in repr(fit)

@@ -306,6 +306,27 @@ def test_the_summary_says_what_cannot_be_trusted():
     assert np.prod(cosines) < -0.9
 
 
+def test_peaks_that_turn_over_with_their_scores_are_explained():
+    runs = peaks(12, synchronized=False, seed=1)
+    fit = Parafac2(3).fit(runs.data)
+    assert (fit.scores < 0).any() and "abs(scores)" in repr(fit)
+    assert congruence(abs(fit.scores), runs.loadings[0]) > 0.95
+
+
+def test_a_row_without_data_inside_a_slab_is_named():
+    slabs = planted(noise=0.01)[0]
+    slabs[2][5] = np.nan
+    note = "No cell is observed at mode_1 5 of mode_0 2"
+    fit = Parafac2(3).fit(slabs, starts=2)
+    assert any(own.startswith(note) for own in fit.notes())
+    assert np.isnan(fit.reconstruct()).sum() == slabs[2].shape[1]
+
+
+def test_closure_is_refused_where_cross_products_could_not_agree():
+    with pytest.raises(InputError, match="from 9 to 12 observed rows"):
+        Parafac2(3, constraints={1: "closure"}).fit(planted(0, (12, 9, 10, 12))[0])
+
+
 @pytest.mark.parametrize("constraints", [None, "nonneg"])
 def test_a_fit_that_is_cut_short_says_so(constraints):
     model, data = Parafac2(3, constraints=constraints), peaks().data

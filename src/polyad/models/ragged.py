@@ -146,7 +146,7 @@ def padded(
 
     Anything else is returned as it is. ``modes`` are those of a fit that the samples must suit.
     """
-    if not _is_list(data):
+    if not is_sample_list(data):
         return data, weights
     parts, modes = _parts(data, sample, what, modes)
     first, second = _roles(modes, sample, varying)
@@ -168,7 +168,7 @@ def padded(
     return xr.DataArray(values, coords, modes, parts[0].name, parts[0].attrs), weights
 
 
-def _is_list(data: Any) -> bool:
+def is_sample_list(data: Any) -> bool:
     """Whether these are samples of two or more modes each, and not the rows of one matrix."""
     if not isinstance(data, list | tuple) or not data:
         return False

@@ -14,15 +14,12 @@ from polyad.linalg import Array
 from polyad.models.fit import Fit
 from polyad.models.initial import given_loadings
 from polyad.models.mcr.runs import Runs, RunsBlock
+from polyad.models.ragged import is_sample_list
 
 
 def as_runs(data: Any, weights: Any, sample: Mode) -> tuple[Any, Any]:
     """A single matrix and its weights as one run among runs. Anything else as it is."""
-    if (
-        isinstance(data, list | tuple)
-        and data
-        and np.isscalar(next(iter(np.atleast_1d(data[0])), None))
-    ):
+    if isinstance(data, list | tuple) and data and not is_sample_list(data):
         data = as_array(data, "the data")
     if getattr(data, "ndim", 0) != 2:
         return data, weights

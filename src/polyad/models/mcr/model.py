@@ -61,6 +61,7 @@ class Mcr(RaggedModel[McrFit]):
     """
 
     name = "mcr"
+    contracts_only = True
 
     rank: int
     absent: Any = field(default=None, kw_only=True)
@@ -95,8 +96,11 @@ class Mcr(RaggedModel[McrFit]):
     def fit_type() -> type[McrFit]:
         return McrFit
 
-    def cells(self, data: Any, weights: Any = None) -> Cells:
-        return super().cells(*as_runs(data, weights, self.sample_mode))
+    def _regular(self, data: Any, weights: Any) -> tuple[Any, Any]:
+        return super()._regular(*as_runs(data, weights, self.sample_mode))
+
+    def cannot_stream(self) -> str:
+        return "Mcr"
 
     def constraints_by_mode(self, labels: Labels) -> list[tuple[Constraint, ...]]:
         found = super().constraints_by_mode(labels)

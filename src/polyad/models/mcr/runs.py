@@ -1,13 +1,15 @@
 """Constraints on the concentrations of several runs, which are one factor over all their rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from polyad.cells import Cells
+from polyad.chunks import Where, cut, summed
 from polyad.constraints import Axis, Block, Closure, Constraint, Fixed, NonNeg
+from polyad.devices import Large, on_host, space_of
 from polyad.errors import InputError
 from polyad.labels import Labels
 from polyad.linalg import Array
@@ -29,14 +31,22 @@ class Runs:
     @staticmethod
     def of(cells: Cells, sample: int, varying: int) -> "Runs":
         """The runs in three-way cells."""
-        channel = 3 - sample - varying
+        channel, rows = 3 - sample - varying, sorted([sample, varying])
 
-        def by_row(marked: Array) -> Array:
-            rows = np.asarray(marked.any(axis=channel))
-            return rows if sample < varying else rows.T
+        def filled_rows(weights: Array | None, chunk: Large) -> list[Array]:
+            space = space_of(chunk)
+            filled = abs(chunk) > 0
+            filled = filled if weights is None else filled & space.put(weights > 0)
+            return [on_host(space.xp.any(filled, axis=channel))]
 
-        filled = by_row(abs(cells.values) > 0)
-        observed = np.ones_like(filled) if cells.observed is None else by_row(cells.observed)
+        def job(where: Where) -> Callable[[Large], list[Array]]:
+            return partial(
+                filled_rows, None if cells.weights is None else cut(cells.weights, where)
+            )
+
+        filled = summed(cells.values, job, [rows])[0] > 0
+        observed = np.ones_like(filled) if cells.observed is None else cells.seen(*rows) > 0
+        filled, observed = (own if sample < varying else own.T for own in (filled, observed))
         return Runs(cells.labels, (sample, varying, channel), observed, observed & ~filled)
 
     @cached_property
