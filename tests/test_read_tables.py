@@ -331,3 +331,28 @@ def test_points_in_a_header_do_not_turn_decimal_commas_into_thousands(tmp_path):
     found = polyad.read(path, decimal=",")
     assert found.values.tolist() == [[1.234, 2.345, 3.456]]
     assert found[found.dims[1]].values.tolist() == [0.5, 1.25, 2.125]
+
+
+@pytest.mark.parametrize("title", ["Study A, run 2, lab 3, 2024", "Größe,Jane,Run,7"])
+def test_a_title_as_wide_as_the_table(tmp_path, title):
+    (tmp_path / "a.csv").write_text(f"{title}\n{LONG}", encoding="utf-8")
+    np.testing.assert_array_equal(polyad.read(tmp_path / "a.csv").values.ravel(), np.r_[:16] + 0.5)
+
+
+@pytest.mark.parametrize(("separator", "decimal"), [",.", ";,", "\t,", " ."])
+def test_a_table_of_many_numbered_columns(tmp_path, separator, decimal):
+    values = np.random.default_rng(0).normal(size=(3, 4, 40)).round(5)
+    values[1, 2, 3] = np.nan
+    coords = {"run": [7, 8, 9], "time": [0.5, 1, 1.5, 2], "nm": np.arange(200, 240)}
+    table = xr.DataArray(values, coords, tuple(coords)).to_series().unstack().reset_index()
+    table.to_csv(tmp_path / "a.csv", sep=separator, decimal=decimal, na_rep="NA")
+    text = (tmp_path / "a.csv").read_text()
+    (tmp_path / "a.csv").write_text(f"row{text}")
+    found = polyad.read(tmp_path / "a.csv")
+    np.testing.assert_allclose(found, values, rtol=1e-15)
+    assert found.run.dtype.kind == "i" and found.time.values.tolist() == coords["time"]
+
+
+def test_a_sample_called_total_is_kept_if_one_column_adds_up_by_chance(tmp_path):
+    (tmp_path / "a.csv").write_text("sample,u,v,w\na,1,4,1\nb,2,4,2\nTotal,5,1,3\n")
+    assert polyad.read(tmp_path / "a.csv").shape == (3, 3)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, islice
+from itertools import chain, compress, count, islice, repeat
 from pathlib import Path
 
 import numpy as np
@@ -47,6 +47,11 @@ class Table:
         kept = [i for i, line in enumerate(lines) if line.strip()]
         return cls([lines[i] for i in kept], [i + 1 for i in kept], "\t", decimal)
 
+    @cached_property
+    def encoded(self) -> bytes:
+        """All rows as UTF-8, with a line feed between them."""
+        return "\n".join(self.lines).encode(errors="replace")
+
     def __len__(self) -> int:
         return len(self.lines)
 
@@ -69,7 +74,11 @@ class Table:
         """The decimal mark, or None if no cell shows it."""
         if self.given_decimal:
             return self.given_decimal
-        lines = chain(_typical(self.lines), self.lines)
+        lines: Iterable[str] = _typical(self.lines)
+        # Only a cell with a comma is worth a search of the whole file.
+        mark = '"' if self.separator == "," else ","
+        if any(mark in line for line in self.lines):
+            lines = chain(lines, self.lines)
         return numerals.decimal_mark(c for line in lines for c in _split(line, self.separator))
 
     def number(self, cell: str) -> float | None:
@@ -83,7 +92,7 @@ class Table:
 
         Text among them, and a row of another width, is an error that names the line.
         """
-        values = self._parsed(self.lines[start:stop], width, first)
+        values = self.plain_numbers(self.lines[start:stop], width, first)
         if values is None:
             rows = [self._row(row, width, first) for row in range(start, stop)]
             values = np.array(rows, float).reshape(len(rows), width - first)
@@ -96,7 +105,9 @@ class Table:
         cell = "" if column is None else f", cell {column + 1}"
         return InputError(f"line {self.line_numbers[row]}{cell}: {cause}")
 
-    def _parsed(self, lines: Sequence[str], width: int, first: int) -> NDArray[np.float64] | None:
+    def plain_numbers(
+        self, lines: Sequence[str], width: int, first: int = 0
+    ) -> NDArray[np.float64] | None:
         """The block from pandas's parser, or None if it needs a look at each cell.
 
         All cells are given to it as one column, since its cost grows with the columns.
@@ -162,14 +173,19 @@ def read_table(path: Path, *, decimal: str | None = None, limit: int = MAX_BYTES
     """The rows of a text file. Errors do not name the file: call this inside ``reading``."""
     if decimal not in (None, ".", ","):
         raise InputError(f"decimal must be '.' or ',', not {decimal!r}")
-    lines = read_text(path, limit).split("\n")
+    text = read_text(path, limit)
+    lines = text.split("\n")
     if declared := re.fullmatch(r'"?sep=(.)"?[\s,;]*', lines[0], re.IGNORECASE):
         lines[0] = ""
     separator = declared[1] if declared else _separator(_typical(lines))
-    _join_quoted(lines, separator)
-    padding = f' \t\xa0"{separator}'
-    kept = [i for i, line in enumerate(lines) if line.lstrip(padding)]
-    return Table([lines[i] for i in kept], [i + 1 for i in kept], separator, decimal)
+    if '"' in text:
+        _join_quoted(lines, separator)
+    filled = bytes(map(bool, map(str.lstrip, lines, repeat(f' \t\xa0"{separator}'))))
+    if 0 not in (filled := filled.rstrip(b"\0")):
+        del lines[len(filled) :]
+        return Table(lines, range(1, len(lines) + 1), separator, decimal)
+    numbers = list(compress(count(1), filled))
+    return Table(list(compress(lines, filled)), numbers, separator, decimal)
 
 
 def _split(line: str, separator: str, most: int = -1) -> list[str]:

@@ -104,8 +104,8 @@ def _write_matlab(fit: Fit, path: Path) -> None:
         if notes := descriptions(array):
             fields = safe_names([re.sub("^(?![A-Za-z])", "x", own) for own in notes], 63, _UNSAFE)
             variables[f"{name[:56]}_labels"] = dict(zip(fields, map(_matlab, notes.values())))
-    for name, labels in fit.labels.coords.variables.items():
-        if str(name).removesuffix("_labels") in fit.modes and labels.ndim == 2:
+    for key, labels in fit.labels.coords.variables.items():
+        if str(key).removesuffix("_labels") in fit.modes and labels.ndim == 2:
             variables["sample_axes"] = _matlab(labels.transpose(fit.sample_mode, ...).values)
     with replacing(path) as temporary:
         savemat(temporary, variables, long_field_names=True, do_compression=True, oned_as="column")

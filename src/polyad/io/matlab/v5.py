@@ -1,8 +1,7 @@
 """MAT-files up to version 7.
 
 One wrong byte in an element's type makes SciPy's ``loadmat`` (1.17) end the interpreter with a
-segmentation fault, so the elements are parsed here, as MathWorks' "MAT-File Format"
-describes them.
+segmentation fault. So the elements are parsed here, as MathWorks' "MAT-File Format" describes them.
 """
 
 import struct

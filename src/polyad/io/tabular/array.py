@@ -40,9 +40,14 @@ def table_array(table: Table, layout: Layout) -> xr.DataArray:
     _require_dense(columns, shape, values.size)
     rows = np.ravel_multi_index([codes for _, codes, _ in down], shape[: len(down)])
     _require_distinct(columns, rows, down)
-    cells = np.full((prod(shape[: len(down)]), prod(shape[len(down) :])), np.nan)
     places = np.ravel_multi_index([a[1] for a in across], shape[len(down) :]) if across else 0
-    cells[rows[:, None], places] = values
+    if values.size == prod(shape) and all(
+        (np.diff(np.ravel(own)) > 0).all() for own in (rows, places)
+    ):
+        cells = np.array(values, order="C")
+    else:
+        cells = np.full((prod(shape[: len(down)]), prod(shape[len(down) :])), np.nan)
+        cells[rows[:, None], places] = values
     modes = _distinct_names([name for name, _, _ in axes])
     coords: dict[str, Any] = {m: own for m, (_, _, own) in zip(modes, axes) if own is not None}
     for column, described in roles.notes.items():

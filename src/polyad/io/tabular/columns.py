@@ -4,7 +4,6 @@ import io
 import warnings
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -20,6 +19,7 @@ from polyad.io.tabular.levels import identifiers, names_samples, typed
 from polyad.linalg import Array
 
 MOST_COLUMNS = 2**20
+_MANY = 30
 _MISSING = sorted({case(word) for word in MISSING for case in (str, str.upper)} | {"NaN"})
 
 
@@ -31,27 +31,25 @@ class Columns:
         self.names, self.rows = header.names, len(table) - header.body
         self._levels: dict[int, tuple[Array, Array]] = {}
         self._codes: dict[int, Array] = {}
-        lines, some = table.lines[header.body :], some_rows(table, header.body)
-        if table.separator == SPACES:
-            self._widths = np.array([len(line.split()) for line in lines])
-        else:
-            self._widths = np.fromiter(map(str.count, lines, repeat(table.separator)), int) + 1
+        some, self._widths = some_rows(table, header.body), _row_widths(table)[header.body :]
         self._width = max(int(self._widths.max()), len(self.names))
         if self._width > MOST_COLUMNS:
             raise InputError(
                 f"the table has {self._width:,} columns; the limit is {MOST_COLUMNS:,}"
             )
         require_cells((self.rows, self._width), "the table")
-        self._content = "\n".join(lines).encode(errors="replace")
-        self._even = self._widths.min() == self._width and b'"' not in self._content
+        self._content = table.encoded
+        self._start = len("\n".join([*table.lines[: header.body], ""]).encode(errors="replace"))
+        self._even = self._widths.min() == self._width and self._content.find(b'"', self._start) < 0
         if not self._even:
             # A first row of full width keeps pandas from taking a short one for the norm.
-            self._content = f"{table.separator.join('0' * self._width)}\n".encode() + self._content
+            full = f"{table.separator.join('0' * self._width)}\n".encode()
+            self._content, self._start = full + self._content[self._start :], 0
         commas = any("," in cell for cells in some for cell in cells)
         self._decimal = table.given_decimal or (commas and table.decimal) or "."
         self.text = {column for column in range(len(self.names)) if self._is_text(column, some)}
         """The columns that hold words, or names of samples."""
-        self._frame = self._parsed(self.text)
+        self._frame = self._whole()
         self._require_even_rows()
 
     def error(self, row: int, cause: str, column: int | None = None) -> InputError:
@@ -77,7 +75,9 @@ class Columns:
     def numbers(self, columns: Sequence[int]) -> Array:
         """The (row, column) values, with NaN where they are missing."""
         block = self._frame.take(list(columns), axis=1)
-        odd = [column for column, kind in zip(columns, block.dtypes) if kind.kind not in "iuf"]
+        odd = [
+            column for column, kind in zip(columns, block.dtypes.tolist()) if kind.kind not in "iuf"
+        ]
         if odd:
             words = self._parsed(odd, only=True)
             for column in odd:
@@ -110,7 +110,8 @@ class Columns:
     def annotation(self, column: int, rows: Array) -> Array:
         """A column's numbers or texts on some rows."""
         if not self.has_words(column):
-            return self._frame[column].to_numpy()[rows]
+            own = self._frame[column].to_numpy()[rows]
+            return own.astype(int) if (abs(own) < 2**53).all() and not (own % 1).any() else own
         codes, texts = self._distinct(column)
         return texts[codes[rows]].astype(str)
 
@@ -132,16 +133,25 @@ class Columns:
         cells = [cell for cell in cells if cell.lower() not in MISSING]
         return names_samples(self.names[column]) or 2 * sum(map(is_number, cells)) < len(cells)
 
+    def _whole(self) -> pd.DataFrame:
+        """All columns. A matrix is parsed as one block, since pandas pays for each column."""
+        if self._even and not self.text and self._width > _MANY:
+            lines = self.table.lines[self.header.body :]
+            if (values := self.table.plain_numbers(lines, self._width)) is not None:
+                return pd.DataFrame(values, copy=False)
+        return self._parsed(self.text)
+
     def _parsed(self, text: Collection[int], only: bool = False) -> pd.DataFrame:
         """All columns, some of them as text; or only those, with "NA" and its like as written."""
         separator = self.table.separator
-        frame = pd.DataFrame()
+        frame, stream = pd.DataFrame(), io.BytesIO(self._content)
+        stream.seek(self._start)
         with (
             warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning),
             suppress(pd.errors.ParserError),
         ):
             frame = pd.read_csv(
-                io.BytesIO(self._content),
+                stream,
                 sep=r"\s+" if separator == SPACES else separator,
                 decimal=self._decimal,
                 header=None if self._even else 0,
@@ -209,6 +219,17 @@ class Columns:
                 raise self.error(int(np.argmax(codes == place)), str(error), column) from None
             values[place] = value
         return values[codes]
+
+
+def _row_widths(table: Table) -> Array:
+    """The cells in each row, counting separators between quotes too."""
+    separator = table.separator
+    if separator != SPACES and separator.isascii():
+        others = bytes(set(range(256)) - {ord(separator), ord("\n")})
+        marks = np.frombuffer(table.encoded.translate(None, others) + b"\n", np.uint8)
+        if len(ends := np.flatnonzero(marks == ord("\n"))) == len(table):
+            return np.diff(ends, prepend=-1)
+    return np.array([len(line.split(separator.strip(SPACES) or None)) for line in table.lines])
 
 
 def first_rows(codes: Array) -> Array:

@@ -45,7 +45,7 @@ def without_remarks(table: Table) -> Table:
 
     while stop > 2 and (note(stop - 1) or _is_total(table, stop - 1)):
         stop -= 1
-    marked = enumerate(lines) if "#" in "".join(lines) else ()
+    marked = enumerate(lines) if b"#" in table.encoded else ()
     remarks = {row for row, line in marked if "#" in line and remark(row)}
     if not remarks and stop == len(table):
         return table
@@ -59,17 +59,22 @@ def _is_total(table: Table, row: int) -> bool:
     """Whether a row is called a sum or a mean, and is that of the rows above it."""
     if not (named := _TOTALS.fullmatch(table.first_cell(row))):
         return False
-    mean = bool(named[1])
-    *others, last = table.cells(row)
+    own = table.cells(row)
     above = [table.cells(r) for r in range(row) if not _TOTALS.fullmatch(table.first_cell(r))]
-    cells = [own[len(others)] for own in above if len(own) > len(others)]
-    with suppress(InputError):
-        stated, *column = np.array([table.number(cell) for cell in (last, *cells)], float)
-        # The first number may be the column's label.
-        parts = [own[np.isfinite(own)] for own in (np.array(column), np.array(column[1:]))]
-        totals = [own.sum() / (len(own) if mean else 1) for own in parts if len(own) > 1]
-        return bool(np.isclose(totals, stated, rtol=5e-3, atol=0).any())
-    return False
+
+    def adds_up(column: int) -> bool:
+        cells = [own[column], *(cells[column] for cells in above if len(cells) > column)]
+        with suppress(InputError):
+            stated, *values = np.array([table.number(cell) for cell in cells], float)
+            # The first number may be the column's label.
+            parts = [part[np.isfinite(part)] for part in (np.array(values), np.array(values[1:]))]
+            totals = [part.mean() if named[1] else part.sum() for part in parts if len(part) > 1]
+            return bool(np.isclose(totals, stated, rtol=5e-3, atol=0).any())
+        return False
+
+    # One column of small whole numbers can add up by chance.
+    last = [column for column, cell in enumerate(own) if is_number(cell)][-4:]
+    return bool(last) and 2 * sum(map(adds_up, last)) >= len(last)
 
 
 def some_rows(table: Table, start: int) -> list[list[str]]:
@@ -143,7 +148,7 @@ def _first_full_row(table: Table, width: int) -> int:
             and len(set(words)) == len(words) >= max(width - 1, 1)
             and not _holds_units(following)
             and not any(is_number(cell) or is_date(cell) for cell in words)
-            and not any(map(is_number, cells[2:]))
+            and not (cells[2:] and all(map(is_number, cells[2:])))
             and len(set(cells)) == len(cells)
         )
         if width <= len(cells) <= widest and not names_follow:
