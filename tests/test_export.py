@@ -151,3 +151,12 @@ def test_a_table_as_it_was_read_calibrates_in_python(tmp_path, names):
     expected = polyad.calibrate(fit, study.concentrations.values).rmsec
     for y in polyad.read(tmp_path / "y.csv"), known[::-1], known.rename(str):
         np.testing.assert_allclose(polyad.calibrate(fit, y).rmsec, expected)
+
+
+def test_the_rows_of_unlabelled_concentrations_are_the_samples_of_any_mode(run):  # noqa: F811
+    study = polyad.simulate.fluorescence(6, 2)
+    values = study.data.values[:, ::6, ::4].swapaxes(0, 1)
+    polyad.Parafac(2, sample_mode=1).fit(values, starts=2).save("fit.nc")
+    np.save("y.npy", study.concentrations.values)
+    run("calibrate", "fit.nc", "y.npy")
+    assert polyad.load("calibration.nc").r2.min() > 0.999

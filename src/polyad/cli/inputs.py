@@ -148,14 +148,17 @@ def named_like(array: xr.DataArray, modes: Sequence[str]) -> xr.DataArray:
 
 def on_fitted_samples(y: xr.DataArray, fitted: Fit) -> xr.DataArray:
     """A file's concentrations, without the samples that a model file left out."""
-    sample, y = fitted.sample_mode, named_like_fit(y, fitted)
+    sample = fitted.sample_mode
+    if y.dims == default_modes(2):  # The rows are the samples, even if the fit's are its mode_1.
+        y = y.rename(mode_1="variable")
+    y = named_like_fit(y, fitted)
     if sample not in y.dims and y.ndim:
         y = named_like_fit(y.rename({y.dims[0]: sample}), fitted)
     if "analyte" not in (sample, *y.coords):
         if y.ndim == 1:
             y = y.assign_coords(analyte=y.name)
-        elif y.dims[1:] in (("mode_1",), ("variable",)):
-            y = y.rename({y.dims[1]: "analyte"})
+        elif y.dims[1:] == ("variable",):
+            y = y.rename(variable="analyte")
     return on_fitted_levels(y, fitted, [sample])
 
 
