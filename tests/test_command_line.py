@@ -1,3 +1,4 @@
+import json
 import signal
 import subprocess
 import sys
@@ -10,7 +11,7 @@ import xarray as xr
 from helpers import EXAMPLES, assert_same_loadings, real, real_path
 
 import polyad
-from polyad.cli import main
+from polyad.cli import app, main
 
 
 @pytest.fixture
@@ -227,3 +228,36 @@ def test_prediction_beside_an_interferent(run):
         "predict", "out/calibration.nc", "new.nc", "--interferents", 1, "-o", "y.csv"
     )
     assert table("y.csv").iloc[0, 0] == pytest.approx(0.6, abs=0.005)
+
+
+def test_every_command_has_an_example_and_gives_json(run, study, monkeypatch):
+    monkeypatch.setattr("polyad.cli.fitting.write_results", lambda fit, out, *_: saved(fit, out))
+
+    def saved(fit, folder):
+        fit.save(folder / "fit.nc")
+        return [folder / "fit.nc"]
+
+    polyad.eem.write_example("eems", 4, shape=(40, 12))
+    calls = {
+        "demo": [],
+        "info": ["study.nc"],
+        "fit": ["study.nc", "--rank", 2],
+        "rank": ["study.nc", "--ranks", "1-2"],
+        "audit": ["study.nc", "--rank", 2, "--starts", 2],
+        "calibrate": ["out/fit.nc", "study.nc", "-v", "Y"],
+        "predict": ["out/calibration.nc", "study.nc"],
+        "report": ["out/fit.nc", "study.nc"],
+        "eem": ["eems", "-o", "eems.nc"],
+    }
+    assert set(calls) == {own.name or own.callback.__name__ for own in app.registered_commands}
+    found = {}
+    for name, arguments in calls.items():
+        assert f"Example: polyad {name}" in run(name, "--help")
+        found[name] = json.loads(run(name, *arguments, "--json"), parse_constant=pytest.fail)
+        assert all(Path(path).is_file() for path in found[name]["files"])
+    assert found["fit"]["loss"] == found["report"]["loss"] == polyad.load("out/fit.nc").loss
+    assert found["info"]["arrays"]["X"]["shape"] == dict(study.data.sizes)
+    assert (found["rank"]["rank"], found["audit"]["stable"]) == (2, [0, 1])
+    predicted = pd.DataFrame(found["predict"]["table"]).set_index("sample")
+    np.testing.assert_allclose(predicted, study.concentrations, atol=0.02 * predicted.max(None))
+    assert len(found["eem"]["samples"]) == 4

@@ -1,17 +1,33 @@
-"""The command line: its arguments and help. The work is in ``commands``, imported when needed."""
+"""The command line: its arguments and help. The work is imported only when it is needed."""
 
 import re
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
+from polyad.cli.arguments import (
+    Checkpoint,
+    Constraints,
+    Data,
+    Folder,
+    Json,
+    ModelPath,
+    Rank,
+    Reading,
+    Seed,
+    Starts,
+    Variable,
+    Weights,
+    Workers,
+)
+from polyad.cli.eem_arguments import correct_eems
 from polyad.errors import InputError
 from polyad.version import __version__
 
 app = typer.Typer(
-    help="Resolve multi-way data into components, with PARAFAC and PARALIND.",
+    help="Resolve multi-way data into components, and say which can be trusted.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -20,35 +36,6 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-Data = Annotated[
-    Path,
-    typer.Argument(
-        help="A CSV, Excel, MATLAB, netCDF, Zarr or NumPy file, or a folder of samples."
-    ),
-]
-Variable = Annotated[
-    str | None, typer.Option("--variable", "-v", help="Which array of the file to use.")
-]
-Reading = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--read",
-        metavar="OPTION=VALUE",
-        help="How to read an ambiguous file, as in --read decimal=, or --read modes=sample,time. "
-        "Also value, header, dates, align, skip, names and excluded. Repeatable.",
-    ),
-]
-Folder = Annotated[Path, typer.Option("--output", "-o", help="The folder for the results.")]
-Constraints = Annotated[
-    list[str] | None,
-    typer.Option("--constraint", "-c", help="NAME for all modes, or MODE=NAME. Repeatable."),
-]
-Weights = Annotated[str | None, typer.Option(help="The array of the file that holds cell weights.")]
-Starts = Annotated[int | None, typer.Option(help="How many starts to run.  [default: 10]")]
-Seed = Annotated[int | None, typer.Option(help="The seed of the starts.  [default: 0]")]
-Checkpoint = Annotated[
-    Path | None, typer.Option(help="Keep the work so far in this file, and go on from it.")
-]
 _READING_OPTION = r"(?<= )(?:modes|value|header|decimal|dates|align|skip)="
 
 
@@ -69,33 +56,31 @@ def _options(
 
 
 @app.command(epilog="Example: polyad demo")
-def demo(output: Folder = Path("polyad-demo")) -> None:
+def demo(output: Folder = Path("polyad-demo"), as_json: Json = False) -> None:
     """Fit simulated flow-injection data, and write the results."""
-    from polyad.cli import commands
+    from polyad.cli import fitting
 
-    commands.demo(output)
+    fitting.demo(output).show(as_json)
 
 
 @app.command(epilog="Example: polyad info study.nc")
 def info(
-    file: Annotated[Path, typer.Argument(help="A data file or a saved fit.")], read: Reading = None
+    file: Annotated[Path, typer.Argument(help="A data file or a saved fit.")],
+    read: Reading = None,
+    as_json: Json = False,
 ) -> None:
     """Describe the arrays in a data file, or summarise a saved fit."""
-    from polyad.cli import commands, inputs
+    from polyad.cli import describing, inputs
 
-    commands.info(file, inputs.reading_options(read))
+    describing.info(file, inputs.reading_options(read)).show(as_json)
 
 
 @app.command(epilog="Example: polyad fit study.nc --rank 3 --constraint nonneg -o out")
 def fit(
     data: Data,
     output: Folder = Path("out"),
-    rank: Annotated[
-        int | None, typer.Option("--rank", "-r", help="Fit PARAFAC with this many components.")
-    ] = None,
-    model: Annotated[
-        Path | None, typer.Option("--model", "-m", help="Fit the model in this TOML file.")
-    ] = None,
+    rank: Rank = None,
+    model: ModelPath = None,
     variable: Variable = None,
     read: Reading = None,
     constraint: Constraints = None,
@@ -122,16 +107,19 @@ def fit(
         ),
     ] = None,
     checkpoint: Checkpoint = None,
+    as_json: Json = False,
 ) -> None:
     """Fit a model, and write the fit, a report, CSV and Excel tables, and a plot."""
-    from polyad.cli import commands, inputs, placing
+    from polyad.cli import fitting, inputs, placing
 
     options = {"starts": starts, "seed": seed, "tol": tol, "max_iter": max_iter}
     job = inputs.job(model, rank, constraint or [], variable, weights, options, read)
     if scheduler is not None and stream is False:
         raise InputError("--scheduler streams the data, so it cannot go with --no-stream")
     with placing.connected(scheduler):
-        commands.fit(data, job, output, init, device, True if scheduler else stream, checkpoint)
+        fitting.fit(
+            data, job, output, init, device, True if scheduler else stream, checkpoint
+        ).show(as_json)
 
 
 @app.command(epilog="Example: polyad rank study.nc --ranks 1-6 --constraint nonneg")
@@ -139,7 +127,11 @@ def rank(
     data: Data,
     ranks: Annotated[
         str | None,
-        typer.Option("--ranks", "-r", help="The ranks to try: 2-6, or 2,4,6.  [default: 1-8]"),
+        typer.Option(
+            "--ranks",
+            "-r",
+            help="The ranks to try: 2-6, or 2,4,6.  [default: 1-8; for Tucker, all up to its own]",
+        ),
     ] = None,
     model: Annotated[
         list[Path] | None,
@@ -153,7 +145,7 @@ def rank(
     weights: Weights = None,
     starts: Starts = None,
     seed: Seed = None,
-    workers: Annotated[int | None, typer.Option(help="How many threads to use.")] = None,
+    workers: Workers = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="A folder for the table and its plot.")
     ] = None,
@@ -161,9 +153,10 @@ def rank(
         str | None, typer.Option(help="Spread the fits over the Dask cluster at this address.")
     ] = None,
     checkpoint: Checkpoint = None,
+    as_json: Json = False,
 ) -> None:
     """Say how many components the data support, and why."""
-    from polyad.cli import commands, inputs, placing
+    from polyad.cli import checking, inputs, placing
 
     files: list[Path | None] = [*(model or [])] or [None]
     options = {"starts": starts, "seed": seed}
@@ -172,7 +165,35 @@ def rank(
         for file in files
     ]
     with placing.connected(scheduler):
-        commands.rank(data, jobs, ranks, workers, output, checkpoint)
+        checking.rank(data, jobs, ranks, workers, output, checkpoint).show(as_json)
+
+
+@app.command(epilog="Example: polyad audit study.nc --rank 3 --level interval --within metabolite")
+def audit(
+    data: Data,
+    rank: Rank = None,
+    model: ModelPath = None,
+    level: Annotated[
+        str | None, typer.Option(help="absolute, ratio, interval, ordinal or nominal.")
+    ] = None,
+    within: Annotated[
+        list[str] | None, typer.Option(help="A mode within whose levels cells compare. Repeatable.")
+    ] = None,
+    variable: Variable = None,
+    read: Reading = None,
+    constraint: Constraints = None,
+    weights: Weights = None,
+    starts: Starts = None,
+    seed: Seed = None,
+    workers: Workers = None,
+    as_json: Json = False,
+) -> None:
+    """Ask whether the components survive other units, baselines and codings."""
+    from polyad.cli import checking, inputs
+
+    options = {"starts": starts, "seed": seed}
+    job = inputs.job(model, rank, constraint or [], variable, weights, options, read)
+    checking.audit(data, job, level, within or [], workers).show(as_json)
 
 
 @app.command(epilog="Example: polyad calibrate out/fit.nc concentrations.csv")
@@ -192,13 +213,14 @@ def calibrate(
     intercept: Annotated[
         bool, typer.Option("--intercept", help="Give each line an intercept.")
     ] = False,
+    as_json: Json = False,
 ) -> None:
     """Regress known concentrations on the scores of a fit."""
-    from polyad.cli import commands, inputs
+    from polyad.cli import inputs, quantifying
 
-    commands.calibrate(
+    quantifying.calibrate(
         fit, concentrations, variable, output, intercept, inputs.reading_options(read)
-    )
+    ).show(as_json)
 
 
 @app.command(epilog="Example: polyad predict out/calibration.nc new.nc -o predicted.csv")
@@ -218,13 +240,14 @@ def predict(
     interferents: Annotated[
         int, typer.Option(help="How many components the samples hold that the fit has not seen.")
     ] = 0,
+    as_json: Json = False,
 ) -> None:
     """Give the scores or concentrations of new samples."""
-    from polyad.cli import commands, inputs
+    from polyad.cli import inputs, quantifying
 
-    commands.predict(
+    quantifying.predict(
         fit, data, variable, output, weights, interferents, inputs.reading_options(read)
-    )
+    ).show(as_json)
 
 
 @app.command(epilog="Example: polyad report out/fit.nc study.nc -o report.html")
@@ -240,97 +263,17 @@ def report(
     weights: Annotated[
         str | None, typer.Option(help="The array that held the weights, for the model file.")
     ] = None,
+    as_json: Json = False,
 ) -> None:
     """Write one web page about a fit: the verdict, plots, scores and methods."""
-    from polyad.cli import inputs, outputs
-    from polyad.cli.report import run
+    from polyad.cli import inputs, reporting
 
-    outputs.report([run(fit, data, output, variable, weights, inputs.reading_options(read))])
-
-
-def _option(text: str, metavar: str | None = None) -> Any:
-    return typer.Option(help=text, metavar=metavar)
+    reporting.report(fit, data, output, variable, weights, inputs.reading_options(read)).show(
+        as_json
+    )
 
 
-def _cut(line: str, default: str) -> Any:
-    text = f"The nm to cut on each side of the {line}, or none.  [default: {default}]"
-    return _option(text, "BELOW,ABOVE")
-
-
-@app.command("eem", epilog="Example: polyad eem my-study -o study.nc")
-def correct_eems(
-    paths: Annotated[
-        list[Path], typer.Argument(help="The study's folder, or its files.", metavar="PATHS")
-    ],
-    output: Annotated[
-        Path, typer.Option("--output", "-o", help="The netCDF file for the corrected EEMs.")
-    ] = Path("study.nc"),
-    indices: Annotated[
-        Path | None, _option("The table of peaks and indices.  [default: OUTPUT_indices.csv]")
-    ] = None,
-    blank: Annotated[
-        list[str] | None, _option("A blank's file, name or pattern. Repeatable.", "NAME")
-    ] = None,
-    average_blanks: Annotated[
-        bool, typer.Option("--average-blanks", help="Take the mean of a sample's several blanks.")
-    ] = False,
-    absorbance: Annotated[
-        list[Path] | None, _option("The absorbance: a folder, file or pattern. Repeatable.", "PATH")
-    ] = None,
-    emission_correction: Annotated[Path | None, _option("The factors for emission.")] = None,
-    excitation_correction: Annotated[Path | None, _option("The factors for excitation.")] = None,
-    dilutions: Annotated[Path | None, _option("A table of sample and dilution factor.")] = None,
-    skip: Annotated[
-        list[str] | None,
-        _option(
-            "Leave out spectral, blank, inner-filter, raman, dilution or scatter. Repeatable.",
-            "STEP",
-        ),
-    ] = None,
-    exclude: Annotated[
-        list[str] | None, _option("Leave out files or samples of this name or pattern.", "NAME")
-    ] = None,
-    path_length: Annotated[float, _option("The length of the absorbance cell.", "CM")] = 1.0,
-    baseline: Annotated[
-        str | None, _option("Subtract the mean absorbance of this range.", "FROM-TO")
-    ] = None,
-    beyond: Annotated[
-        str, _option("Emission past the end of the absorbance.", "error|missing|zero")
-    ] = "error",
-    raman_area: Annotated[float | None, _option("Use this area, and not the blank's.")] = None,
-    rayleigh: Annotated[str | None, _cut("Rayleigh line", "30,15")] = None,
-    raman: Annotated[str | None, _cut("Raman line", "15")] = None,
-    rayleigh2: Annotated[str | None, _cut("second Rayleigh line", "15")] = None,
-    raman2: Annotated[str | None, _cut("second Raman line", "15")] = None,
-    zero_below: Annotated[
-        str | None, _option("Zeros from so far below Rayleigh, or none.  [default: 30]", "NM")
-    ] = None,
-    interpolate: Annotated[
-        bool, typer.Option("--interpolate", help="Fill the gaps that scatter leaves.")
-    ] = False,
-    emission_range: Annotated[str | None, _option("Keep only this emission.", "FROM-TO")] = None,
-    excitation_range: Annotated[
-        str | None, _option("Keep only this excitation.", "FROM-TO")
-    ] = None,
-    rows: Annotated[
-        str | None, _option("What the rows are, if a file does not show it.", "emission|excitation")
-    ] = None,
-    excitation: Annotated[
-        str | None, _option("The wavelengths, for files without them.", "FIRST:LAST:STEP")
-    ] = None,
-    grid: Annotated[str, _option("How to join different grids.", "same|overlap|union")] = "same",
-    decimal: Annotated[
-        str | None, _option("The decimal mark, if a file does not show it.", "MARK")
-    ] = None,
-) -> None:
-    """Correct the EEMs of a study, and compute their indices.
-
-    Blanks, absorbance, correction factors and dilutions are found among the files.
-    """
-    given = dict(locals())
-    from polyad.cli import eem, eem_request
-
-    print(eem.summary(eem.run(eem_request.Request(**given))))
+app.command("eem", epilog="Example: polyad eem my-study -o study.nc")(correct_eems)
 
 
 def main() -> None:

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -83,8 +83,3 @@ def write_figure(figure: Any, path: Path) -> None:
 
     with replacing(path) as temporary, without_font_warnings():
         figure.savefig(temporary, dpi=110)
-
-
-def report(paths: Sequence[Path]) -> None:
-    """List the files that were written."""
-    print("\nWrote", *(f"  {path}" for path in paths), sep="\n")

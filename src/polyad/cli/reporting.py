@@ -7,22 +7,24 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+import polyad
 from polyad.cli.inputs import load_fit, named_like, on_fitted_levels, read_suitable
 from polyad.cli.outputs import require_folder, require_no_input
+from polyad.cli.result import Result, fit_data
 from polyad.io.model_file import ModelFile
 from polyad.models import Fit
-from polyad.reports.page import page_path, report
+from polyad.reports.page import page_path
 
 
-def run(
+def report(
     fit_path: Path,
     path: Path,
     output: Path | None,
     variable: str | None,
     weights: str | None,
     reading: Mapping[str, Any],
-) -> Path:
-    """Write the report on a saved fit, and return its path."""
+) -> Result:
+    """Write the report on a saved fit."""
     output = output or fit_path.with_name("report.html")
     output = page_path(output / "report.html" if output.is_dir() or not output.suffix else output)
     require_folder(output.parent)
@@ -46,7 +48,7 @@ def run(
     }
     name = variable or (None if whole.name is None else str(whole.name))
     source = ModelFile(fitted.model, name, weights, cells, reading=reading)
-    return report(fitted, data, output, source=source)
+    return Result("", fit_data(fitted), [polyad.report(fitted, data, output, source=source)])
 
 
 def _selection(whole: xr.DataArray, fitted: Fit, mode: str) -> dict[str, Any]:
