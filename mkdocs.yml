@@ -59,7 +59,9 @@ nav:
       - Curve resolution: mcr.md
   - Fluorescence: fluorescence.md
   - Coming from MATLAB or R: other-tools.md
-  - Large data: large-data.md
+  - Too large, or too slow?:
+      - Large data: large-data.md
+      - Long runs: long-runs.md
   - Reference:
       - API: api.md
       - Benchmarks: benchmarks.md

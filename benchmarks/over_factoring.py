@@ -19,7 +19,7 @@ from threadpoolctl import threadpool_limits
 
 import polyad
 from polyad.engine.steppers import Stepper
-from polyad.io.files import replacing
+from polyad.files import replacing
 from polyad.models.multilinear.health import DEGENERATE_COSINE, triple_cosines
 
 ARRAYS = {20: 54, 50: 36, 100: 12, 200: 3}

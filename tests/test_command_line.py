@@ -259,5 +259,7 @@ def test_every_command_has_an_example_and_gives_json(run, study, monkeypatch):
     assert found["info"]["arrays"]["X"]["shape"] == dict(study.data.sizes)
     assert (found["rank"]["rank"], found["audit"]["stable"]) == (2, [0, 1])
     predicted = pd.DataFrame(found["predict"]["table"]).set_index("sample")
-    np.testing.assert_allclose(predicted, study.concentrations, atol=0.02 * predicted.max(None))
+    np.testing.assert_allclose(
+        predicted, study.concentrations, atol=0.02 * predicted.max(axis=None)
+    )
     assert len(found["eem"]["samples"]) == 4

@@ -1,5 +1,6 @@
 """The names and coordinates of an array's modes: stripped once, and restored once."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,6 +15,11 @@ Mode = int | str
 Stored = tuple[tuple[int | str, ...], Array]
 """An array with its axes: the positions of modes, or the names of other axes."""
 RESERVED = ("component", "profile")
+_SAMPLES = re.compile(
+    r"(?:samples?|subject|patient|specimen|file)[ _.]?(?:id|name|no\.?|nr|number|code|list)?|id"
+    r"|name",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,6 +130,11 @@ def spread(stored: Stored, modes: int) -> Array:
 def default_modes(count: int) -> tuple[str, ...]:
     """The names of the modes of an array that has none."""
     return tuple(f"mode_{mode}" for mode in range(count))
+
+
+def names_samples(name: str) -> bool:
+    """Whether the name of a column or a mode says that it identifies samples."""
+    return bool(_SAMPLES.fullmatch(name))
 
 
 def position(modes: Sequence[str], mode: Mode) -> int:

@@ -21,8 +21,8 @@ from polyad.eem.record import AXES, STEPS, axes, has, names, some
 from polyad.eem.sources import WORKBOOKS, Source, files
 from polyad.eem.study import Study, is_correction
 from polyad.errors import InputError
+from polyad.files import replacing
 from polyad.io.arrays import NETCDF, read
-from polyad.io.files import replacing
 from polyad.io.tables import write_csv
 from polyad.labels import listed
 

@@ -21,7 +21,7 @@ from polyad.cli.outputs import (
 from polyad.cli.result import Result, calibration_data, fit_data
 from polyad.devices import space_named
 from polyad.errors import ConvergenceWarning, Interrupted
-from polyad.io.files import replacing
+from polyad.files import replacing
 from polyad.io.model_file import ModelFile
 from polyad.labels import Labels
 

@@ -17,8 +17,7 @@ from polyad.io.entry import POSITIONS, Entry
 from polyad.io.layout import Layout
 from polyad.io.model_file import ModelFile, read_model
 from polyad.io.saved import load
-from polyad.io.tabular.levels import names_samples
-from polyad.labels import Labels, default_modes
+from polyad.labels import Labels, default_modes, names_samples
 from polyad.models import Fit
 
 

@@ -10,8 +10,8 @@ from typing import Any
 import polyad
 from polyad.cli.inputs import load_fit
 from polyad.errors import InputError
+from polyad.files import reading, replacing
 from polyad.io.export import csv_paths, export
-from polyad.io.files import reading, replacing
 from polyad.io.model_file import ModelFile
 from polyad.io.netcdf import open_netcdf
 from polyad.models import Fit

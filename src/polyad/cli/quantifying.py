@@ -26,7 +26,7 @@ from polyad.errors import InputError, UniquenessWarning
 from polyad.io.entry import Entry
 from polyad.io.saved import load
 from polyad.io.tables import frame, write_csv, write_workbook
-from polyad.io.tabular.levels import names_samples
+from polyad.labels import names_samples
 from polyad.models import Fit
 
 

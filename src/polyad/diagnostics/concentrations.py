@@ -10,8 +10,7 @@ import xarray as xr
 
 from polyad.cells import as_array
 from polyad.errors import InputError
-from polyad.io.tabular.levels import names_samples
-from polyad.labels import RESERVED, Labels, listed, show
+from polyad.labels import RESERVED, Labels, listed, names_samples, show
 from polyad.linalg import Array
 from polyad.models import Fit
 

@@ -13,8 +13,8 @@ from polyad.eem.block import Block, find_block
 from polyad.eem.layouts import wavelengths
 from polyad.eem.sources import Paths, Source, distinct_names, files, tables
 from polyad.errors import InputError
+from polyad.files import PathLike
 from polyad.io.delimited import Table
-from polyad.io.files import PathLike
 from polyad.io.numerals import is_number
 from polyad.linalg import Array
 from polyad.memory import require_memory

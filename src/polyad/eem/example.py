@@ -7,7 +7,7 @@ import pandas as pd
 
 from polyad.eem.scatter import raman_line
 from polyad.errors import InputError, whole_number
-from polyad.io.files import PathLike, replacing
+from polyad.files import PathLike, replacing
 from polyad.linalg import Array
 from polyad.simulate.truth import generator
 

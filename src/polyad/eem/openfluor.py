@@ -12,8 +12,8 @@ from polyad.eem.components import spectra
 from polyad.eem.record import AXES
 from polyad.eem.sources import Paths, Source, distinct_names, files
 from polyad.errors import InputError
+from polyad.files import PathLike, reading, replacing
 from polyad.io.delimited import read_table
-from polyad.io.files import PathLike, reading, replacing
 from polyad.linalg import Array, unit_rows
 from polyad.models import ParalindFit
 from polyad.version import __version__

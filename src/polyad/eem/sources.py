@@ -11,8 +11,8 @@ from itertools import islice
 from pathlib import Path
 
 from polyad.errors import InputError
+from polyad.files import PathLike, reading
 from polyad.io.delimited import Table, read_table
-from polyad.io.files import PathLike, reading
 from polyad.io.layout import Layout
 from polyad.io.workbook import sheet_tables
 

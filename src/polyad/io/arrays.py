@@ -10,9 +10,9 @@ from typing import Any
 import xarray as xr
 
 from polyad.errors import InputError
+from polyad.files import PathLike, reading
 from polyad.io.delimited import read_table
 from polyad.io.entry import Entry, require_cells
-from polyad.io.files import PathLike, reading
 from polyad.io.layout import Layout
 from polyad.io.matlab import matlab_entries
 from polyad.io.netcdf import is_zarr, netcdf_entries, zarr_entries

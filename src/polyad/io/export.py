@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from polyad.errors import InputError
-from polyad.io.files import PathLike, replacing
+from polyad.files import PathLike, replacing
 from polyad.io.matlab.values import cell_array
 from polyad.io.tables import descriptions, frame, safe_names, write_csv, write_workbook
 from polyad.linalg import Array

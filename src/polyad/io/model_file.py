@@ -11,8 +11,8 @@ import numpy as np
 import xarray as xr
 
 from polyad.errors import InputError, whole_number
+from polyad.files import PathLike, reading
 from polyad.io.entry import POSITIONS
-from polyad.io.files import PathLike, reading
 from polyad.io.layout import OPTIONS, Layout
 from polyad.labels import Labels, same_labels, show
 from polyad.linalg import Array

@@ -15,7 +15,7 @@ from polyad.description import plain
 from polyad.diagnostics.calibration import Calibration
 from polyad.diagnostics.concentrations import Concentrations
 from polyad.errors import InputError
-from polyad.io.files import PathLike, reading, replacing
+from polyad.files import PathLike, reading, replacing
 from polyad.io.netcdf import open_netcdf
 from polyad.labels import Labels, default_modes
 from polyad.linalg import Array

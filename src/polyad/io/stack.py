@@ -12,8 +12,8 @@ import xarray as xr
 from polyad.errors import InputError
 from polyad.io.entry import require_cells
 from polyad.io.layout import Layout
-from polyad.io.tabular.levels import identifiers, names_samples
-from polyad.labels import show
+from polyad.io.tabular.levels import identifiers
+from polyad.labels import names_samples, show
 from polyad.linalg import Array
 
 _SETTLE = (

@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
-from polyad.io.files import PathLike, replacing
+from polyad.files import PathLike, replacing
 
 _WIDEST = 2000
 _SHEET_ROWS = 2**20 - 1

@@ -17,10 +17,10 @@ from polyad.chunks import Where, chunk_shape, is_lazy, summed
 from polyad.description import Described, plain
 from polyad.devices import HOST, Large, on_host
 from polyad.engine import Outcome, Point, StopReason
+from polyad.engine.checkpoint import read_checkpoint, write_checkpoint
 from polyad.engine.cluster import sending_once
 from polyad.engine.journal import Journal, Store, keeping
 from polyad.errors import InputError
-from polyad.io.checkpoint import read_checkpoint, write_checkpoint
 from polyad.labels import Labels
 from polyad.linalg import Array
 from polyad.models.fit import Fit, Record

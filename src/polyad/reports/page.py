@@ -12,7 +12,7 @@ from polyad.diagnostics.doubts import doubts
 from polyad.eem.components import fmax
 from polyad.eem.record import AXES
 from polyad.errors import InputError
-from polyad.io.files import PathLike, replacing
+from polyad.files import PathLike, replacing
 from polyad.io.model_file import ModelFile
 from polyad.models import Fit, ParalindFit
 from polyad.plot.components import MOST_COLUMNS, column_name

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from polyad.io.tabular.levels import is_monotonic, names_a_mode, names_samples
-from polyad.labels import RESERVED
+from polyad.io.tabular.levels import is_monotonic, names_a_mode
+from polyad.labels import RESERVED, names_samples
 from polyad.linalg import Array
 
 _SHORT = {"em": "emission", "ex": "excitation", "wl": "wavelength"}

@@ -15,7 +15,8 @@ from polyad.io.entry import require_cells
 from polyad.io.layout import Layout
 from polyad.io.numerals import MISSING, is_number, number
 from polyad.io.tabular.header import Header, some_rows
-from polyad.io.tabular.levels import identifiers, names_samples, typed
+from polyad.io.tabular.levels import identifiers, typed
+from polyad.labels import names_samples
 from polyad.linalg import Array
 
 MOST_COLUMNS = 2**20

@@ -10,13 +10,9 @@ import pandas as pd
 
 from polyad.errors import InputError
 from polyad.io import numerals
+from polyad.labels import names_samples
 from polyad.linalg import Array
 
-_SAMPLES = re.compile(
-    r"(?:samples?|subject|patient|specimen|file)[ _.]?(?:id|name|no\.?|nr|number|code|list)?|id"
-    r"|name",
-    re.IGNORECASE,
-)
 _MODES = re.compile(
     r"(?:time|date|day|week|month|year|hour|occasion|visit|scan|em|ex|emission|excitation|rt|m/?z"
     r"|wave(?:length|number)|lambda|nm|ppm|retention|elution|batch|run|replicate|judge|assessor"
@@ -42,11 +38,6 @@ _CLEAR_DATE = re.compile(
 )
 Fault = Callable[[int, str], InputError]
 """Makes the error for a label, from its position and the cause."""
-
-
-def names_samples(name: str) -> bool:
-    """Whether a column's name says that it identifies samples."""
-    return bool(_SAMPLES.fullmatch(name))
 
 
 def names_a_mode(name: str) -> bool:

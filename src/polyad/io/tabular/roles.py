@@ -16,10 +16,9 @@ from polyad.io.tabular.levels import (
     is_date,
     is_monotonic,
     names_a_mode,
-    names_samples,
     names_values,
 )
-from polyad.labels import listed
+from polyad.labels import listed, names_samples
 from polyad.linalg import Array
 
 SETTLE = "name the columns of labels with modes=, or those of numbers with value="

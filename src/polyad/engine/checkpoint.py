@@ -7,7 +7,7 @@ from pathlib import Path
 from zipfile import ZIP_STORED, ZipFile, is_zipfile
 
 from polyad.errors import InputError
-from polyad.io.files import reading, replacing
+from polyad.files import reading, replacing
 
 DESCRIPTION = "polyad-checkpoint.json"
 NO_CHECKPOINT = "this is not a checkpoint, so it is left as it is; name a new file"
