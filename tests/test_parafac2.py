@@ -322,6 +322,13 @@ def test_a_row_without_data_inside_a_slab_is_named():
     assert np.isnan(fit.reconstruct()).sum() == slabs[2].shape[1]
 
 
+def test_cross_products_agree_even_where_the_steps_run_out():
+    model = Parafac2(3, constraints={1: ["nonneg", "closure"]})
+    with pytest.warns(ConvergenceWarning, match="max_iter"):
+        fit = model.fit(peaks().data, starts=2, max_iter=500)
+    assert spread_of_cross_products(fit.loadings[1]) < 1e-4
+
+
 def test_closure_is_refused_where_cross_products_could_not_agree():
     with pytest.raises(InputError, match="from 9 to 12 observed rows"):
         Parafac2(3, constraints={1: "closure"}).fit(planted(0, (12, 9, 10, 12))[0])

@@ -40,13 +40,9 @@ def feasible_bands(
     bands = [np.array([mode.loadings, mode.loadings]) for mode in modes]
     for visited in equivalent_solutions(modes, groups, noise):
         for band, own, fitted in zip(bands, visited, modes):
-            widen(band, unit_rows(own.loadings) * norms(fitted.loadings)[:, None])
+            loadings = unit_rows(own.loadings) * norms(fitted.loadings)[:, None]
+            band[:] = np.minimum(band[0], loadings), np.maximum(band[1], loadings)
     return bands
-
-
-def widen(band: Array, loadings: Array) -> None:
-    """Make a (lower or upper, …) envelope hold the loadings too."""
-    band[0], band[1] = np.minimum(band[0], loadings), np.maximum(band[1], loadings)
 
 
 def equivalent_solutions(

@@ -59,7 +59,7 @@ class Multipliers(Relay):
                 # Stiff springs close the gap but slow the descent, so whichever lags is favoured.
                 late = self.steps > LATE * self.limit or reason == StopReason.DEGENERATE
                 if not closed and (late or self.gain < BALANCE * strain):
-                    self.strength *= 2
+                    self.strength *= 5 if late else 2
                 elif not late and self.gain > BALANCE * strain:
                     self.strength = max(self.strength / 2, SLACK)
         return False
