@@ -179,6 +179,8 @@ class _Run:
             self._merge_twins()
         if len(self.running) and self.problem.monotone and self.steps % REVIEW_EVERY == 1:
             self._drop_losers()
+        if len(self.running) and (behind := self.stepper.losers(self.point)).any():
+            self._retire(behind, StopReason.BEHIND)
         if len(self.running):
             self._step()
 

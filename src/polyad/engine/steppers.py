@@ -25,6 +25,10 @@ class Stepper:
     def learn(self, trial: Point, accepted: Array) -> None:
         """Take note of how the last proposal fared."""
 
+    def losers(self, point: Point) -> Array:
+        """The starts that it can already tell will not win."""
+        return np.zeros(len(point.loss), dtype=bool)
+
     def keep(self, starts: Array) -> None:
         """Forget all but the given starts."""
 

@@ -85,10 +85,10 @@ def standardise(found: Solution, structure: Structure, sample: int) -> None:
     assert isinstance(core, Patterned)
     found.make_principal(turnable)
     for mode, block in blocks.items():
-        if core.open.all() and mode not in turnable:
+        if core.unpatterned and mode not in turnable:
             found.normalise(mode, block, not core.nonneg)
             found.turn(mode, np.eye(block.rank)[by_size(found.sizes(mode), block)])
-    if not core.open.all():
+    if not core.unpatterned:
         _scale_within_pattern(found, blocks, core, sample)
         _order_within_pattern(found, blocks, core)
     if not core.free:

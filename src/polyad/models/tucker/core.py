@@ -17,6 +17,8 @@ MOST_DIRECT_CELLS = 300
 MOST_DIRECT_ENTRIES = 2e7
 """The entries that one start's matrices may have, over all slabs."""
 FEW_BOUNDED_CELLS = 30
+MOST_DIRECT_BOUNDED_CELLS = 64
+"""Without a pattern, a larger non-negative core gains more from cheap steps than from exact ones."""
 PIVOT_ROUNDS = 12
 GRADIENT_STEPS = 8
 
@@ -41,6 +43,8 @@ class Core(ABC):
     local_count: int
     free = False
     """Whether it can take up any mixing of the components."""
+    unpatterned = False
+    """Whether every cell is estimated."""
     gains_from_levelling = False
     """Whether half of the starts should come from data whose directions are equally strong."""
     scalable = True
@@ -92,7 +96,8 @@ class Patterned(Core):
     def __init__(self, layout: Layout, pattern: Array, nonneg: bool) -> None:
         self.layout, self.pattern, self.nonneg = layout, pattern, nonneg
         self.open, self.fixed = np.isnan(pattern), np.nan_to_num(pattern)
-        self.free, self.scalable = bool(self.open.all()) and not nonneg, not self.fixed.any()
+        self.unpatterned, self.scalable = bool(self.open.all()), not self.fixed.any()
+        self.free = self.unpatterned and not nonneg
         flat = layout.flat(pattern[None])[0]
         self.live = np.flatnonzero((flat != 0).any(axis=0))
         self._own = np.flatnonzero(np.isnan(flat[:, self.live]).any(axis=0))
@@ -103,6 +108,10 @@ class Patterned(Core):
     @cached_property
     def _block(self) -> Block:
         return Block(Axis.plain(self.layout.slabs), self.local_count, [NonNeg()] * self.nonneg)
+
+    def direct(self, weighted: bool) -> bool:
+        large = self.unpatterned and self.nonneg and len(self.live) > MOST_DIRECT_BOUNDED_CELLS
+        return not large and super().direct(weighted)
 
     def value(self, parameters: State) -> Array:
         return parameters[0]

@@ -217,7 +217,7 @@ class TuckerPlan(CorePlan[TuckerFit]):
         axes = tuple(f"component_{mode}" if mode in blocks else mode for mode in modes)
         arrays = {"core": (axes, self._with_gaps(solution.core[0], operand))}
         mixing: list[int] | None = [mode for mode, block in blocks.items() if block.rank > 1]
-        if not core.open.all():
+        if not core.unpatterned:
             wide = any(block.rank > operand.shape[mode] for mode, block in blocks.items())
             mixing = None if wide else mixing_modes(Patterned(layout, core.pattern, False))
         stored = loading_arrays(solution.factors, blocks) | mixing_array(mixing, len(modes))

@@ -23,6 +23,9 @@ from polyad.models.tucker.products import (
     triangle,
 )
 
+POWER_STEP_COST = 1e7
+MOST_POWER_STEPS = 6
+
 
 def binds_only_the_span(constraints: Sequence[Constraint]) -> bool:
     """Whether any orthonormal basis of feasible loadings obeys the constraints."""
@@ -151,15 +154,22 @@ class CoreProblem(Problem):
 
 
 class Subspaces(CoreProblem):
-    """A free model without weights: each mode in turn takes a step of the power method."""
+    """A free model without weights: each mode in turn takes steps of the power method."""
+
+    @cached_property
+    def _power_steps(self) -> int:
+        """With several reduced modes, further steps need no pass. They pay where a pass is dear."""
+        steps = 1 + int(self.sweep_cost() / POWER_STEP_COST) * (len(self.blocks) > 1)
+        return min(steps, MOST_POWER_STEPS)
 
     def sweep(self, state: State, penalty: float = 0.0) -> Point:
         factors, _ = self.structure.split(state)
         for mode in factors:
-            target = self.view.target(factors, self.view.projected(factors, mode), mode)
-            # Of all bases, the polar factor stays nearest to the last one, as mixing needs.
-            left, energy, right = np.linalg.svd(target, full_matrices=False)
-            factors[mode] = left @ right
+            for _ in range(self._power_steps):
+                # Of all bases, the polar factor stays nearest to the last one, as momentum needs.
+                powered = self.view.powered(factors, mode)
+                left, energy, right = np.linalg.svd(powered, full_matrices=False)
+                factors[mode] = left @ right
         core = self.view.projected(factors, mode)
         flat = core.reshape(len(core), -1)
         explained = np.vecdot(flat, flat)

@@ -156,6 +156,13 @@ class View:
             target = slab_products(core, self._partial(factors, mode), mode)
         return target @ self.bases[mode] if mode in self.bases else target
 
+    def powered(self, factors: Factors, mode: int) -> Array:
+        """The ``target`` for the ``projected`` data, in a mode without a basis."""
+        if len(factors) == 1:
+            return self.target(factors, self.projected(factors, mode), mode)
+        rows = unfolded(self._partial(factors, mode), mode)
+        return factors[mode] @ rows @ rows.mT
+
     def misfit(self, factors: Factors, core: Array) -> Array:
         """Each start's loss from its residuals."""
         mode = min(factors, key=lambda m: factors[m].shape[1] / factors[m].shape[2])

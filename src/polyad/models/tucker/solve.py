@@ -1,37 +1,26 @@
 """Starts on the compressed data, and the search from them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from polyad.engine import (
-    Algorithm,
-    Auto,
-    Monitor,
-    Point,
-    Problem,
-    Rule,
-    Search,
-    StandIn,
-    State,
-    iterate,
-    search,
-)
+from polyad.engine import Auto, Monitor, Rule, Search, StandIn, State, iterate, search
 from polyad.engine.problem import take
-from polyad.engine.steppers import Anderson, Stepper
 from polyad.linalg import TINY, Array, unit_rows
 from polyad.models.multilinear.solve import EXACT_SEARCH_COST
 from polyad.models.options import Options
+from polyad.models.tucker.momentum import Momentum
 from polyad.models.tucker.problem import CoreProblem, Structure, orthonormal
 from polyad.models.tucker.products import View, along, slab_products
 from polyad.operands import Compressed, Data, Dense, compress
 
 CLEAR_GAP = 1.5
 """Compression is trusted where the last wanted direction is this much stronger than a spare one."""
+WIDE_GAP = 10.0
+"""Beyond this ratio to the next direction, the starts of a free model all but coincide."""
 NOISY_SEARCH_COST = 1e7
 DRAWS_A_START = 4
-PLAIN_SWEEPS = 5
 SCREENING = Rule(tol=1e-5, max_iter=25)
 
 Spectra = Mapping[int, tuple[Array, Array]]
@@ -46,31 +35,6 @@ class Start:
     parameters: State | None = None
 
 
-class _PlainThenMixed(Stepper):
-    """Most free models converge in a few plain sweeps, which need no sweeps to confirm that."""
-
-    def __init__(self, problem: Problem) -> None:
-        self._problem, self._left, self._current = problem, PLAIN_SWEEPS, Stepper()
-
-    def propose(self, point: Point, negligible: Array) -> State | None:
-        if not self._left:
-            self._current, self.patience = Anderson(self._problem, point), Anderson.patience
-        self._left -= 1
-        return self._current.propose(point, negligible)
-
-    def learn(self, trial: Point, accepted: Array) -> None:
-        self._current.learn(trial, accepted)
-
-    def keep(self, starts: Array) -> None:
-        self._current.keep(starts)
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class _Sweeps(Algorithm):
-    def stepper(self, problem: Problem, point: Point, near: bool) -> Stepper:
-        return _PlainThenMixed(problem)
-
-
 def solve(
     operand: Data,
     structure: Structure,
@@ -80,7 +44,9 @@ def solve(
 ) -> Search:
     """The best of several starts, or the end of the way from a given one."""
     problem, rng = structure.problem(View(operand)), np.random.default_rng(options.seed)
-    blocks, algorithm = structure.blocks, _Sweeps() if structure.free else Auto()
+    blocks, plain = structure.blocks, structure.free and not operand.weighted
+    first_order = structure.core.unpatterned and problem.newton_cost(1) == np.inf
+    algorithm = Momentum(race=plain) if first_order else Auto()
     if isinstance(init, Start):
         return search(problem, algorithm, _given(problem, init, rng), options.rule, monitor=monitor)
     bound = [mode for mode, block in blocks.items() if block.constraints]
@@ -91,6 +57,11 @@ def solve(
         return (*map(small.lift, state, blocks), *state[len(blocks) :])
 
     spectra, clear = _spectra(small, structure)
+    if plain and init != "random" and _wide_apart(spectra, structure):
+        leading = [directions[None, : blocks[m].rank] for m, (_, directions) in spectra.items()]
+        state = lift((*leading, np.zeros((1, *structure.core.layout.shape))))
+        found = search(problem, algorithm, state, options.rule, monitor=monitor)
+        return _shared(found, options.starts)
     if init == "random":
         state = _drawn(rough, options.starts, rng)
     elif structure.free:
@@ -98,8 +69,9 @@ def solve(
     else:
         state = _screened(rough, spectra, options.starts, rng)
     # Filled-in cells, or directions that noise has chosen, can mislead the choice between starts.
-    trusted = clear and not operand.weighted
-    affordable = EXACT_SEARCH_COST if operand.weighted else NOISY_SEARCH_COST
+    matrix = plain and (len(blocks) == 1 or len(operand.shape) == 2)  # It has no local optima.
+    trusted = matrix or (clear and not operand.weighted)
+    affordable = EXACT_SEARCH_COST if operand.weighted or plain else NOISY_SEARCH_COST
     if not trusted and options.starts * problem.sweep_cost() <= affordable:
         state = lift(state)
         if structure.free:
@@ -119,6 +91,18 @@ def _spectra(small: Compressed, structure: Structure) -> tuple[Spectra, bool]:
         if small.bases[mode] is not None:
             clear &= bool(energy[-block.rank] > CLEAR_GAP * energy[0])
     return spectra, clear
+
+
+def _wide_apart(spectra: Spectra, structure: Structure) -> bool:
+    """Whether each mode's wanted directions are far stronger than the next."""
+    edges = (energy[structure.blocks[mode].rank - 1 :] for mode, (energy, _) in spectra.items())
+    return all(len(edge) == 1 or edge[0] > WIDE_GAP * edge[1] for edge in edges)
+
+
+def _shared(found: Search, starts: int) -> Search:
+    """One run as the result of starts that coincide, as the loop reports those that merge."""
+    rows = "loss", "iterations", "reasons", "agrees"
+    return replace(found, **{name: getattr(found, name).repeat(starts) for name in rows})
 
 
 def _sketched(rough: CoreProblem, spectra: Spectra, starts: int, rng: np.random.Generator) -> State:
