@@ -12,6 +12,7 @@ from scipy.optimize import linear_sum_assignment
 
 import polyad
 from benchmarks.tasks import FIA, real
+from polyad.models.options import Options
 
 FLOOR, GOAL = 3, 10
 FIA_LOSSES = {
@@ -32,8 +33,8 @@ def tucker_array(shape, ranks, share: float, rng: np.random.Generator) -> np.nda
     return np.ascontiguousarray(noisy(clean, share, rng))
 
 
-def race(size: int, rank: int, fitted: int, runs: int) -> bool:
-    """One default call of each, in turn."""
+def race(size: int, rank: int, fitted: int, runs: int, **theirs_with: float) -> bool:
+    """One call of each, in turn. Ours is the default one."""
     from tensorly import tucker_to_tensor
     from tensorly.decomposition import tucker
 
@@ -41,15 +42,15 @@ def race(size: int, rank: int, fitted: int, runs: int) -> bool:
     model, found = polyad.Tucker(fitted), {}
     calls = [
         lambda: found.update(ours=model.fit(data, progress=False)),
-        lambda: found.update(theirs=tucker(data, [fitted] * 3)),
+        lambda: found.update(theirs=tucker(data, [fitted] * 3, **theirs_with)),
     ]
     calls[0]()
     ours, theirs = (median(timeit(call, number=1) for _ in range(runs)) for call in calls)
     models = found["ours"].reconstruct().values, tucker_to_tensor(found["theirs"])
     our_loss, their_loss = (((data - own) ** 2).sum() for own in models)
-    floor = FLOOR * (fitted == rank)
+    floor, settings = FLOOR * (fitted == rank), ", TensorLy to our tol" * bool(theirs_with)
     print(
-        f"| {size}³ of rank {rank}, fitted with {fitted} | {ours:.4f} | {theirs:.4f} | "
+        f"| {size}³ of rank {rank}, fitted with {fitted}{settings} | {ours:.4f} | {theirs:.4f} | "
         f"{theirs / ours:.1f}× | {f'{FLOOR}× ({GOAL}×)' if floor else ''} | "
         f"{their_loss / our_loss - 1:+.0e} |",
         flush=True,
@@ -60,7 +61,9 @@ def race(size: int, rank: int, fitted: int, runs: int) -> bool:
 def speed() -> bool:
     print("| Array | Polyad, s | TensorLy, s | Ratio | Floor (goal) | Its loss / ours − 1 |")
     print("|---|---|---|---|---|---|")
-    results = [race(50, 5, 5, 21), race(50, 10, 10, 21), race(50, 5, 7, 5), race(300, 10, 10, 1)]
+    results = [race(50, 5, 5, 21), race(50, 10, 10, 21), race(300, 10, 10, 1), race(50, 5, 7, 5)]
+    # Its default stops after three sweeps. Its tol is on the root of the share unexplained.
+    race(50, 5, 7, 3, tol=Options.tol * 0.1**0.5 / 2, n_iter_max=Options.max_iter)
     return all(results)
 
 

@@ -1,5 +1,7 @@
 """Tucker models, against general solvers, planted cores and invariances."""
 
+import array_api_strict as xp
+import dask.array as da
 import numpy as np
 import pytest
 import xarray as xr
@@ -11,6 +13,7 @@ from scipy.optimize import least_squares
 import polyad
 from polyad import InputError, Pattern, Tucker
 from polyad.models.tucker import core as cores
+from polyad.models.tucker import problem
 
 NAN = np.nan
 
@@ -98,6 +101,49 @@ def test_one_reduced_mode_is_the_singular_value_decomposition():
     data = np.random.default_rng(0).standard_normal((40, 6, 7))
     values = np.linalg.svd(data.reshape(40, -1), compute_uv=False)
     assert Tucker({0: 4}).fit(data).loss == pytest.approx((values[4:] ** 2).sum(), rel=1e-7)
+
+
+def orthogonal_iteration(data, loadings, sweeps):
+    """The loss after each mode in turn has taken its exact singular vectors."""
+    for mode in [*loadings] * sweeps:
+        partial = expand(data, {m: own.T for m, own in loadings.items() if m != mode})
+        left, values, _ = np.linalg.svd(np.moveaxis(partial, mode, 0).reshape(data.shape[mode], -1))
+        loadings[mode] = left[:, : loadings[mode].shape[1]]
+    return (data**2).sum() - (values[: loadings[mode].shape[1]] ** 2).sum()
+
+
+@pytest.mark.parametrize(("true", "rank"), [(3, 3), (2, 4), (6, 3)])
+@pytest.mark.parametrize("dear_passes", [False, True])
+def test_any_rank_ends_where_exact_sweeps_gain_nothing(monkeypatch, true, rank, dear_passes):
+    if dear_passes:
+        monkeypatch.setattr(problem, "POWER_STEP_COST", 1.0)
+    data = simulated((18, 17, 16), dict.fromkeys(range(3), true), 0.3)[0]
+    fit, slabs = Tucker(rank).fit(data), (np.moveaxis(data, m, 0) for m in range(3))
+    leading = [np.linalg.svd(own.reshape(len(own), -1), False)[0][:, :rank] for own in slabs]
+    assert fit.loss <= orthogonal_iteration(data, dict(enumerate(leading)), 10) * (1 + 1e-8)
+    assert fit.loss == pytest.approx(orthogonal_iteration(data, parts(fit)[1], 30), rel=1e-7)
+    assert len(fit.starts) == 10 and fit.starts["iterations"].sum() < 400
+    assert fit.starts["agrees"].all() or true != rank
+
+
+@pytest.mark.parametrize("model", [Tucker(2), Tucker({1: 3}), polyad.Paratuck2(2)], ids=repr)
+def test_chunks_and_devices_give_the_loss_in_memory(model):
+    data = simulated((9, 8, 7), {0: 2, 1: 2, 2: 2})[0]
+    expected = model.fit(data, starts=2).loss
+    for other in da.from_array(data, 7), xp.asarray(data, device=xp.Device("device1")):
+        assert model.fit(other, starts=2).loss == pytest.approx(expected, rel=1e-6)
+
+
+def test_a_large_non_negative_core_fits_better_than_the_truth():
+    data, clean, _ = simulated((12, 11, 10), dict.fromkeys(range(3), 5), 0.001, positive=True)
+    fit = Tucker(5, "nonneg", constraints="nonneg").fit(data, starts=1, tol=1e-6)
+    assert fit.converged and (fit.core >= 0).all() and fit.loss < ((data - clean) ** 2).sum()
+
+
+def test_ranks_are_chosen_under_optimal_scaling():
+    data = simulated((10, 9, 8), {0: 2, 1: 2, 2: 1})[0]
+    choice = polyad.choose_rank(Tucker(2, scaling="spline"), np.arctan(data / data.std()))
+    assert list(choice.rank.values()) == [2, 2, 1]
 
 
 def test_exact_data_and_surplus_directions():

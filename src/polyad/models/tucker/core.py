@@ -18,7 +18,7 @@ MOST_DIRECT_ENTRIES = 2e7
 """The entries that one start's matrices may have, over all slabs."""
 FEW_BOUNDED_CELLS = 30
 MOST_DIRECT_BOUNDED_CELLS = 64
-"""Without a pattern, a larger non-negative core gains more from cheap steps than from exact ones."""
+"""A larger non-negative core without a pattern gains more from cheap steps than exact ones."""
 PIVOT_ROUNDS = 12
 GRADIENT_STEPS = 8
 
