@@ -13,6 +13,9 @@ from scipy.optimize import nnls
 
 import polyad
 from polyad import Fixed, InputError, Mcr
+from polyad.constraints import Axis
+from polyad.models.identify.mixings import Mixings
+from polyad.models.identify.modes import FittedMode
 
 SHAPED = {1: ["nonneg", "unimodal"], 2: "nonneg"}
 CLOSED = {1: ["nonneg", "closure"], 2: "nonneg"}
@@ -279,6 +282,21 @@ def test_bands_hold_every_solution_of_a_random_walk(rank, unit):
         assert (band[0] <= low + margin).all() and (band[1] >= high - margin).all()
         if rank == 3:  # With more, the random walk does not reach the corners.
             assert (band[1] - band[0]).sum() < 1.1 * (high - low).sum()
+
+
+@settings(max_examples=3)
+@given(seed=st.integers(0, 1000), rank=st.integers(2, 4))
+def test_bands_rest_only_on_feasible_solutions_of_the_same_model(seed, rank):
+    rng = np.random.default_rng(seed)
+    factors = [rng.uniform(0.1, 1, (rank, size)) for size in (7, 6)]
+    modes = [FittedMode(own, Axis.plain(own.shape[1]), [polyad.NonNeg()]) for own in factors]
+    walks = Mixings(modes, [np.arange(rank)], 0.0, np.zeros(rank, dtype=bool))
+    mixings = np.concatenate(list(walks.visited()))
+    for mode, own in enumerate(factors):
+        assert (mixings[:, mode] @ own > -1e-3 * np.linalg.norm(own, axis=1)[:, None]).all()
+    # Each column keeps its length, so the pairs may differ from inverses only by their scales.
+    pairs = mixings[:, 1] @ mixings[:, 0].mT
+    assert abs(pairs / pairs.diagonal(0, 1, 2)[..., None] - np.eye(rank)).max() < 1e-8
 
 
 def test_orthogonal_spectra_leave_only_turns():

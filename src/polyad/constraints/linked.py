@@ -90,12 +90,12 @@ class LinkedShapes:
 
     def _turns(self, columns: Array, near: Array) -> Array:
         """For each column the turn that its steps contradict least; of equals, the nearest."""
-        turns = np.empty(len(near), dtype=int)
-        for place, (own, allowed) in enumerate(zip(columns[self.shaped], self.allowed)):
-            steps = np.diff(own)
-            falls = np.r_[0, 0, np.cumsum(np.maximum(-steps, 0))]
-            rises = np.r_[np.cumsum(np.maximum(steps, 0)[::-1])[::-1], 0, 0]
-            wrong = (falls + rises)[allowed]
+        turns, steps = np.empty(len(near), dtype=int), np.diff(columns[self.shaped])
+        against = np.zeros((len(near), self.levels + 1))
+        against[:, 2:] = np.cumsum(np.maximum(-steps, 0), axis=1)
+        against[:, :-2] += np.cumsum(np.maximum(steps, 0)[:, ::-1], axis=1)[:, ::-1]
+        for place, allowed in enumerate(self.allowed):
+            wrong = against[place, allowed]
             best = allowed[wrong == wrong.min()]
             turns[place] = best[abs(best - near[place]).argmin()]
         return turns
