@@ -107,22 +107,25 @@ def orthogonal_iteration(data, loadings, sweeps):
     """The loss after each mode in turn has taken its exact singular vectors."""
     for mode in [*loadings] * sweeps:
         partial = expand(data, {m: own.T for m, own in loadings.items() if m != mode})
-        left, values, _ = np.linalg.svd(np.moveaxis(partial, mode, 0).reshape(data.shape[mode], -1))
+        slabs = np.moveaxis(partial, mode, 0).reshape(data.shape[mode], -1)
+        left, values, _ = np.linalg.svd(slabs, full_matrices=False)
         loadings[mode] = left[:, : loadings[mode].shape[1]]
     return (data**2).sum() - (values[: loadings[mode].shape[1]] ** 2).sum()
 
 
 @pytest.mark.parametrize(("true", "rank"), [(3, 3), (2, 4), (6, 3)])
-@pytest.mark.parametrize("dear_passes", [False, True])
-def test_any_rank_ends_where_exact_sweeps_gain_nothing(monkeypatch, true, rank, dear_passes):
-    if dear_passes:
-        monkeypatch.setattr(problem, "POWER_STEP_COST", 1.0)
-    data = simulated((18, 17, 16), dict.fromkeys(range(3), true), 0.3)[0]
+@pytest.mark.parametrize(
+    ("shape", "step_cost"), [((18, 17, 16), 1e7), ((18, 17, 16), 1.0), ((6, 150, 6), 1e7)]
+)
+def test_any_rank_ends_where_exact_sweeps_gain_nothing(monkeypatch, true, rank, shape, step_cost):
+    monkeypatch.setattr(problem, "POWER_STEP_COST", step_cost)
+    data = simulated(shape, dict.fromkeys(range(3), true), 0.3)[0]
     fit, slabs = Tucker(rank).fit(data), (np.moveaxis(data, m, 0) for m in range(3))
     leading = [np.linalg.svd(own.reshape(len(own), -1), False)[0][:, :rank] for own in slabs]
     assert fit.loss <= orthogonal_iteration(data, dict(enumerate(leading)), 10) * (1 + 1e-8)
     assert fit.loss == pytest.approx(orthogonal_iteration(data, parts(fit)[1], 30), rel=1e-7)
     assert len(fit.starts) == 10 and fit.starts["iterations"].sum() < 400
+    assert fit.loss <= Tucker(rank).fit(data, starts=1).loss * (1 + 1e-8)
     assert fit.starts["agrees"].all() or true != rank
 
 

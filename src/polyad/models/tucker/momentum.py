@@ -22,7 +22,9 @@ class _Carried(Stepper):
     """
 
     def __init__(self, point: Point, race: bool) -> None:
-        self._race, self._steps, self._best = race, 0, np.inf
+        self._steps, self._best = 0, np.inf
+        # The first start runs to its end, so that further ones can only improve on it.
+        self._racing = race & (np.arange(len(point.loss)) > 0)
         self._state, self._loss = point.state, np.full(len(point.loss), np.inf)
         self._run = np.zeros(len(point.loss))
 
@@ -38,15 +40,16 @@ class _Carried(Stepper):
         self._run = (self._run + 1) * accepted
 
     def losers(self, point: Point) -> Array:
-        if not self._race:
-            return super().losers(point)
         self._best = min(self._best, point.loss.min())
+        judged = self._racing & (self._run > PLAIN_SWEEPS)
+        if not judged.any():
+            return judged
         hope = point.loss - CATCH_UP * (self._loss - point.loss)
-        return (hope > self._best * (1 + 1e-6) + point.rounding) & (self._run > PLAIN_SWEEPS)
+        return judged & (hope > self._best * (1 + 1e-6) + point.rounding)
 
     def keep(self, starts: Array) -> None:
         self._state, self._loss = take(self._state, starts), self._loss[starts]
-        self._run = self._run[starts]
+        self._run, self._racing = self._run[starts], self._racing[starts]
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -1,7 +1,8 @@
 """Starts on the compressed data, and the search from them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
+from math import prod
 
 import numpy as np
 
@@ -20,6 +21,7 @@ CLEAR_GAP = 1.5
 WIDE_GAP = 10.0
 """Beyond this ratio to the next direction, the starts of a free model all but coincide."""
 NOISY_SEARCH_COST = 1e7
+MOST_SLAB_CELLS = 500
 DRAWS_A_START = 4
 SCREENING = Rule(tol=1e-5, max_iter=25)
 
@@ -51,11 +53,7 @@ def solve(
         return search(problem, algorithm, _given(problem, init, rng), options.rule, monitor=monitor)
     bound = [mode for mode, block in blocks.items() if block.constraints]
     small = compress(operand, structure.core.layout.shape, rng).expanding(bound)
-    rough = structure.problem(View.of(small, bound))
-
-    def lift(state: State) -> State:
-        return (*map(small.lift, state, blocks), *state[len(blocks) :])
-
+    rough, lift = structure.problem(View.of(small, bound)), _each_factor(small.lift, blocks)
     spectra, clear = _spectra(small, structure)
     if plain and init != "random" and _wide_apart(spectra, structure):
         leading = [directions[None, : blocks[m].rank] for m, (_, directions) in spectra.items()]
@@ -71,15 +69,35 @@ def solve(
     # Filled-in cells, or directions that noise has chosen, can mislead the choice between starts.
     matrix = plain and (len(blocks) == 1 or len(operand.shape) == 2)  # It has no local optima.
     trusted = matrix or (clear and not operand.weighted)
+    if plain and not trusted and (short := _shortened(operand, blocks, rng)):
+        state = _each_factor(short.lower, blocks)(lift(state))
+        rough, lift = structure.problem(View.of(short, [])), _each_factor(short.lift, blocks)
+        state, trusted = _half_drawn(rough, state, rng), True
     affordable = EXACT_SEARCH_COST if operand.weighted or plain else NOISY_SEARCH_COST
     if not trusted and options.starts * problem.sweep_cost() <= affordable:
-        state = lift(state)
-        if structure.free:
-            for own, fresh in zip(state, _drawn(problem, options.starts // 2, rng)):
-                own[len(own) - len(fresh) :] = fresh
+        state = _half_drawn(problem, lift(state), rng) if structure.free else lift(state)
         return search(problem, algorithm, state, options.rule, monitor=monitor)
     stand_in = StandIn(rough, lift, faithful=not operand.weighted)
     return search(problem, algorithm, state, options.rule, stand_in=stand_in, monitor=monitor)
+
+
+def _each_factor(
+    change: Callable[[Array, int], Array], modes: Collection[int]
+) -> Callable[[State], State]:
+    return lambda state: (*map(change, state, modes), *state[len(modes) :])
+
+
+def _shortened(
+    operand: Data, modes: Collection[int], rng: np.random.Generator
+) -> Compressed | None:
+    """A compression that loses nothing, if a mode has far more levels than a slab has cells."""
+    shape = list(operand.shape)
+    mode = max(modes, key=shape.__getitem__)
+    cells = prod(shape) // shape[mode]
+    if cells > MOST_SLAB_CELLS or shape[mode] < 4 * cells:
+        return None
+    shape[mode] = cells
+    return compress(operand, shape, rng)
 
 
 def _spectra(small: Compressed, structure: Structure) -> tuple[Spectra, bool]:
@@ -127,6 +145,13 @@ def _drawn(problem: CoreProblem, starts: int, rng: np.random.Generator) -> State
     state = [*factors, *problem.core.drawn(starts, rng, positive)]
     state[_carrier(problem)] *= problem.total**0.5
     return tuple(state)
+
+
+def _half_drawn(problem: CoreProblem, state: State, rng: np.random.Generator) -> State:
+    """The starts, with random ones in the place of the later half."""
+    count = len(state[0])
+    fresh = _drawn(problem, count // 2, rng)
+    return tuple(np.concatenate([own[: count - count // 2], new]) for own, new in zip(state, fresh))
 
 
 def _carrier(problem: CoreProblem) -> int:
