@@ -119,6 +119,15 @@ def moved_fibres(seed: int, spread: float, common: float):
     return truth.data - truth.clean + clean, shifts
 
 
+def small_arrays(noise: float) -> bool:
+    scores = []
+    for seed in range(30):
+        truth = chromatograms(12, 40, 10, peaks=2, width=2.5, shift=3, noise=noise, seed=seed)
+        fit = polyad.Shifted(2, **ROLES).fit(truth.data, starts=3, progress=False)
+        scores.append(standard_scores(fit, truth.shifts.values))
+    return coverage(f"12 × 40 × 10 by component, {noise:.0%} noise", scores)
+
+
 def alarms(task: str, arrays, least: float, most: float) -> bool:
     model = polyad.Shifted(4, **ROLES)
     found = [not polyad.synchrony(model, data, starts=2).enough for data in arrays]
@@ -141,6 +150,7 @@ def accuracy() -> bool:
     channels = (moved_fibres(seed, 0.1, 4)[0] for seed in range(10))
     met += [
         coverage("by fibre", scores),
+        small_arrays(0.5),
         alarms("one shift a sample", same, 0, 0.1),
         alarms("components apart by up to 0.05 step", components, 0.8, 1),
         alarms("channels apart by up to 0.1 step", channels, 0.8, 1),
