@@ -3,6 +3,7 @@
 import argparse
 import sys
 import time
+from dataclasses import replace
 
 import numpy as np
 
@@ -104,19 +105,17 @@ def recovery(warp: float, synchronized: bool) -> bool:
     return met if warp else coverage(task, scores) and met
 
 
-def moved_fibres(seed: int, spread: float, common: float):
+def moved_fibres(seed: int, spread: float, common: float, movers: int = 1):
     """A small array in which each fibre has a shift of its own, and those shifts."""
     truth, rng = (
         chromatograms(20, 60, 30, shift=common, synchronized=True, seed=seed),
         np.random.default_rng(seed),
     )
-    shifts = truth.shifts.values[:, None] + rng.uniform(-spread, spread, (20, 30))
+    shifts = truth.shifts.values[:, None, None] + rng.uniform(-spread, spread, (20, 30, movers))
     centres = 29.5 + 6 * (np.arange(4) - 1.5)
-    profiles = np.exp(
-        -0.5 * ((np.arange(60)[:, None] - shifts[..., None, None] - centres) / 3.5) ** 2
-    )
+    profiles = np.exp(-0.5 * ((np.arange(60)[:, None] - shifts[:, :, None] - centres) / 3.5) ** 2)
     clean = np.einsum("ir,jr,ijtr->itj", truth.loadings[0], truth.loadings[2], profiles)
-    return truth.data - truth.clean + clean, shifts
+    return truth.data - truth.clean + clean, shifts.squeeze()
 
 
 def small_arrays(noise: float) -> bool:
@@ -145,11 +144,14 @@ def accuracy() -> bool:
     model = polyad.Shifted(4, along="time", by=("sample", "channel"), synchronized=True)
     fibres = [moved_fibres(seed, 4, 0) for seed in range(3)]
     scores = [standard_scores(model.fit(data, progress=False), shifts) for data, shifts in fibres]
+    data, shifts = moved_fibres(0, 4, 0, movers=4)
+    apart = replace(model, synchronized=False).fit(data, starts=3, tol=1e-6, progress=False)
     same = (moved_fibres(seed, 0, 4)[0] for seed in range(100))
     components = (chromatograms(20, 60, 30, shift=0.05, seed=seed).data for seed in range(10))
     channels = (moved_fibres(seed, 0.1, 4)[0] for seed in range(10))
     met += [
         coverage("by fibre", scores),
+        coverage("by fibre and component", [standard_scores(apart, shifts)]),
         small_arrays(0.5),
         alarms("one shift a sample", same, 0, 0.1),
         alarms("components apart by up to 0.05 step", components, 0.8, 1),

@@ -12,6 +12,8 @@ from scipy.optimize import least_squares
 import polyad
 from polyad import InputError, Shifted, Warped
 from polyad.models import model_from_dict
+from polyad.models.drift.jumps import recalled
+from polyad.models.drift.problem import Drift
 from polyad.models.drift.timeline import Timeline
 from polyad.models.drift.traces import Traces
 from polyad.simulate import chromatograms, congruence
@@ -128,6 +130,20 @@ def test_shifts_by_variable_and_by_fibre(by, shape):
     fit = Shifted(2, along="time", by=by, synchronized=True).fit(data, starts=3)
     assert rms(errors(fit, shifts)) < 0.1
     assert np.allclose(fit.project(data[:3]).scores, fit.scores[:3], rtol=1e-3)
+
+
+def test_a_weak_peak_in_a_fibre_comes_back_from_behind_its_neighbour():
+    data, _, shifts = peaks(centres=(14, 20, 26), by=(12, 6, 3), shift=1.5, noise=1e-4)
+    fit = Shifted(3, along="time", by=("sample", "channel")).fit(data, starts=2, tol=1e-5)
+    assert rms(errors(fit, shifts)) < 0.15
+    cells = fit.model.cells(data)
+    layout = fit.layout(cells)
+    parts = fit.parts(layout)
+    astray = parts._replace(delays=parts.delays.copy())
+    astray.delays[0, 0, 5] = 15.0
+    traces = Drift(layout.merged(cells.operand()), layout).traces(parts)
+    back = recalled(layout, traces, astray, np.array([fit.loss / data.size]))
+    assert np.allclose(back.delays, parts.delays, atol=0.05)
 
 
 def test_two_modes_in_any_order():

@@ -72,33 +72,28 @@ class DriftFit(Fit):
         return self._reported("warp_errors")
 
     def _reported(self, name: str) -> xr.DataArray:
-        reports = self._reports(
-            self.labels, self.arrays["delays"][1], self.arrays["delay_errors"][1]
-        )
-        if name not in reports:
+        if name not in (reports := self._reports(self.labels, *self._delays)):
             raise AttributeError(f"a {self.model.name} fit has {listed(list(reports))}, not {name}")
         return reports[name]
 
+    @property
+    def _delays(self) -> tuple[Array, Array]:
+        """The (by, …, node, mover) delays and their errors, in steps."""
+        return self.arrays["delays"][1], self.arrays["delay_errors"][1]
+
     def _reports(self, labels: Labels, delays: Array, errors: Array) -> dict[str, xr.DataArray]:
-        """The labelled forms of (by, …, node, mover) delays and errors."""
+        """The labelled forms of delays and errors."""
         line, (along, by) = self.line, self.model.roles(self.labels)
         delays = line.step * np.where(np.isnan(errors).all(axis=-2, keepdims=True), np.nan, delays)
         errors, nodes = line.step * errors, line.origin + line.step * line.nodes
-        found = {"shifts": delays.mean(axis=-2), "shift_errors": errors[..., 0, :]}
+        found = {"shifts": delays.mean(axis=-2)}
         if len(nodes) > 1:
-            found = {
-                "shifts": found["shifts"],
-                "warps": nodes[:, None] + delays,
-                "warp_errors": errors,
-            }
-        levels = self.labels.coords.variables.get(self.modes[along])
-        unit = (
-            None
-            if levels is None
-            else "s"
-            if levels.dtype.kind in "mM"
-            else levels.attrs.get("units")
-        )
+            found |= {"warps": nodes[:, None] + delays, "warp_errors": errors}
+        else:
+            found["shift_errors"] = errors[..., 0, :]
+        unit = None
+        if (levels := self.labels.coords.variables.get(self.modes[along])) is not None:
+            unit = "s" if levels.dtype.kind in "mM" else levels.attrs.get("units")
         reports = {}
         for name, values in found.items():
             own = labels.restore(values, *by, *["node"] * ("warp" in name), "component", name=name)
@@ -108,9 +103,7 @@ class DriftFit(Fit):
         return reports
 
     def results(self) -> dict[tuple[str, str], xr.DataArray]:
-        reports = self._reports(
-            self.labels, self.arrays["delays"][1], self.arrays["delay_errors"][1]
-        )
+        reports = self._reports(self.labels, *self._delays)
         return super().results() | {(name, ""): own for name, own in reports.items()}
 
     @cached_property
@@ -152,9 +145,7 @@ class DriftFit(Fit):
         parts = layout.unmoved(factors)._replace(smoothing=smoothing, stiffness=stiffness)
         if unknown in layout.by:
             return parts
-        delays, errors = (
-            layout.on_groups(self.arrays[n][1])[None] for n in ("delays", "delay_errors")
-        )
+        delays, errors = (layout.on_groups(own)[None] for own in self._delays)
         return parts._replace(delays=delays, free=1.0 * ~np.isnan(errors))
 
     def _modelled(self) -> Array:
@@ -192,13 +183,11 @@ class DriftFit(Fit):
         parts = project(operand, layout, self.parts(layout, weight, sample), sample, noise)
         scores = blocks[sample].finished(parts.factors[sample][0])
         scores[:, cells.counts[sample] < self.rank] = np.nan
-        delays, errors = self.arrays["delays"][1], self.arrays["delay_errors"][1]
+        delays, errors = self._delays
         if sample in layout.by:
             own = delay_errors(Drift(operand, layout, [sample]), parts, noise)
-            delays, errors = (
-                layout.on_all_levels(parts.delays[0], 0.0),
-                layout.on_all_levels(own, np.nan),
-            )
+            delays = layout.on_all_levels(parts.delays[0], 0.0)
+            errors = layout.on_all_levels(own, np.nan)
         modelled = self._for_samples(scores, delays, sample)
         squares = (cells.values - modelled) ** 2 * (1.0 if cells.weights is None else cells.weights)
         loss = np.nansum(squares, axis=tuple(without(range(squares.ndim), sample)))
@@ -231,7 +220,7 @@ class DriftFit(Fit):
         text = f"along {self.modes[along]}, by {listed([self.modes[mode] for mode in by])}, "
         text += "synchronised" if self.model.synchronized else "for each component"
         text += f", over {segments} segment{'s' * (segments != 1)}" * bool(segments)
-        delays, errors = (self.line.step * self.arrays[n][1] for n in ("delays", "delay_errors"))
+        delays, errors = (self.line.step * own for own in self._delays)
         known = ~np.isnan(errors)
         facts = {"Warps" if segments else "Shifts": text}
         if known.any():

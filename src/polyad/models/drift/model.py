@@ -118,10 +118,9 @@ class DriftModel(Model[DriftFit]):
                 f"too few observed cells: there are {observed}, and the model has "
                 f"{layout.parameters} parameters; lower the rank, or synchronise the components"
             )
+        weighted = cells.weights is not None or observed < prod(layout.shape)
         require_memory(
-            working_bytes(
-                layout, options.starts, cells.weights is not None or observed < prod(layout.shape)
-            ),
+            working_bytes(layout, options.starts, weighted),
             f"a fit of {self.rank} moving components from {options.starts} starts",
             "lower the rank or the number of starts, or select fewer cells",
         )

@@ -75,6 +75,11 @@ def determinacy(fit: "DriftFit") -> list[str]:
             "A variable that holds a single component cannot tell that component's position from "
             "its own mean delay, so compare delays within a variable."
         )
+    if not (layout.rest or layout.synchronized) and len(layout.by) > 1 and fit.rank > 1:
+        notes.append(
+            "Within one fibre, overlapping peaks can stand in for each other. The standard errors "
+            "leave that out, so a few delays are much further off than theirs say."
+        )
     bound = fit.model.constraints_by_mode(fit.labels)[layout.along]
     fixed = ", unless fixed values place them" * any(isinstance(own, Fixed) for own in bound)
     notes.append(

@@ -6,9 +6,10 @@ import numpy as np
 
 from polyad.engine import Als, Rule, StopReason, search
 from polyad.linalg import Array
+from polyad.models.drift.jumps import Stage
 from polyad.models.drift.layout import Layout, Parts
 from polyad.models.drift.problem import Drift
-from polyad.models.drift.review import Stage, reviewed
+from polyad.models.drift.review import reviewed
 from polyad.operands import Data
 
 REVIEWS = 6

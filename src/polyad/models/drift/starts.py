@@ -7,9 +7,10 @@ import numpy as np
 
 from polyad.engine import Als, Point, Rule, State, iterate
 from polyad.linalg import TINY, Array, identity, solve_rows, unit_rows
+from polyad.models.drift.jumps import Stage, jumped
 from polyad.models.drift.layout import Parts
 from polyad.models.drift.problem import Drift
-from polyad.models.drift.review import Stage, jumped, reviewed, tuned, variance
+from polyad.models.drift.review import reviewed, tuned, variance
 from polyad.models.drift.traces import Traces
 from polyad.operands import Compressed
 
