@@ -145,7 +145,7 @@ def accuracy() -> bool:
     fibres = [moved_fibres(seed, 4, 0) for seed in range(3)]
     scores = [standard_scores(model.fit(data, progress=False), shifts) for data, shifts in fibres]
     data, shifts = moved_fibres(0, 4, 0, movers=4)
-    apart = replace(model, synchronized=False).fit(data, starts=3, tol=1e-6, progress=False)
+    apart = replace(model, synchronized=False).fit(data, tol=1e-6, progress=False)
     same = (moved_fibres(seed, 0, 4)[0] for seed in range(100))
     components = (chromatograms(20, 60, 30, shift=0.05, seed=seed).data for seed in range(10))
     channels = (moved_fibres(seed, 0.1, 4)[0] for seed in range(10))

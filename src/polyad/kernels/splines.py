@@ -140,8 +140,8 @@ def spline_system(
                                 d = np.uint64(width + second + c * rank - i)
                                 half[np.uint64(i), d] += scaled * splines[n, t, c]
         for i in range(size):
-            for d in range(min(width, size - i)):
-                band[s, i, d] = half[i, width + d] + half[i + d, width - d]
+            for lag in range(min(width, size - i)):
+                band[s, i, lag] = half[i, width + lag] + half[i + lag, width - lag]
 
 
 @entry

@@ -60,7 +60,7 @@ class Traces:
         given = writable(delays), writable(amplitudes), self.gram, self.target
         # Where all times add the same block, each a knot further on, one stands for all.
         alike = line.even and len(line.nodes) == 1 and self.gram.shape[1] == 1
-        counted = line.times.argmin(keepdims=True) if alike else np.arange(len(line.times))
+        counted = np.array([line.times.argmin()]) if alike else np.arange(len(line.times))
         spline_system(*line.grids, line.basis, *given, counted, band, pull)
         if alike:
             sums, count = (
