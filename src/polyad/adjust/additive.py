@@ -1,14 +1,12 @@
 """Least squares for a sum of terms that are each indexed by some of the modes."""
 
 from collections.abc import Iterable, Sequence
-from functools import reduce
 from itertools import accumulate, combinations
 from math import prod
-from operator import add
 
 import numpy as np
 
-from polyad.linalg import Array, without
+from polyad.linalg import TINY, Array, without
 
 Term = tuple[int, ...]
 """The positions of the modes that index a term, ascending. Its array has length one elsewhere."""
@@ -27,16 +25,28 @@ def absorbed(terms: Sequence[Term], modes: int) -> list[int]:
     return [mode for mode in range(modes) if tuple(without(range(modes), mode)) in terms]
 
 
+def independent_entries(terms: Iterable[Term], shape: Sequence[int]) -> int:
+    """How many numbers it takes to give the sum of the terms."""
+    inside = {s for term in terms for n in range(len(term) + 1) for s in combinations(term, n)}
+    return sum(prod(shape[mode] - 1 for mode in subset) for subset in inside)
+
+
 def margin(term: Term, *factors: Array) -> Array:
     """The product of the arrays, summed over all modes but those of the term."""
     modes = list(range(factors[0].ndim))
     sums = np.einsum(*(part for factor in factors for part in (factor, modes)), list(term))
-    return np.expand_dims(sums, without(modes, *term))
+    return sums[tuple(slice(None) if mode in term else None for mode in modes)]
 
 
 def added(parts: Sequence[Array]) -> Array:
     """The sum of the terms."""
-    return reduce(add, parts) if len(parts) else np.zeros(())
+    if len(parts) < 2:
+        return parts[0] if parts else np.zeros(())
+    total = np.empty(np.broadcast_shapes(*(part.shape for part in parts)))
+    np.add(parts[0], parts[1], out=total)
+    for part in parts[2:]:
+        total += part
+    return total
 
 
 class Additive:
@@ -50,7 +60,7 @@ class Additive:
         self.masses = [self._mass(term) for term in self.terms]
         self._inverses = [np.divide(1, m, out=np.zeros(m.shape), where=m > 0) for m in self.masses]
         self._last: Array | None = None
-        self._links = {}
+        self._links: dict[tuple[int, int], Array] = {}
         if weights is not None:
             for (a, first), (b, second) in combinations(enumerate(self.terms), 2):
                 both = self._mass(tuple(sorted({*first, *second})))
@@ -74,8 +84,7 @@ class Additive:
     @property
     def parameters(self) -> int:
         """How many independent numbers the terms hold, if no cell is missing."""
-        inside = {s for t in self.terms for n in range(len(t) + 1) for s in combinations(t, n)}
-        return sum(prod(self.shape[mode] - 1 for mode in subset) for subset in inside)
+        return independent_entries(self.terms, self.shape)
 
     def squares(self, values: Array) -> float:
         """Σ w x²."""
@@ -95,28 +104,36 @@ class Additive:
         return parts
 
     def _solved(self, sums: Sequence[Array]) -> list[Array]:
+        """The last term follows from the others, so conjugate gradients need only find those."""
         from scipy.sparse.linalg import LinearOperator, cg
 
-        roots = [np.sqrt(inverse) for inverse in self._inverses]
+        last, roots = len(sums) - 1, [np.sqrt(inverse) for inverse in self._inverses[:-1]]
         edges = [0, *accumulate(root.size for root in roots)]
 
-        def unpacked(vector: Array) -> list[Array]:
-            return [vector[a:b].reshape(r.shape) * r for a, b, r in zip(edges, edges[1:], roots)]
+        def linked(a: int, parts: Sequence[Array]) -> Array:
+            others = without(range(len(parts)), a)
+            return added([margin(self.terms[a], self._links[a, b], parts[b]) for b in others])
 
-        def packed(parts: Sequence[Array]) -> Array:
+        def completed(vector: Array, given: Array | float) -> list[Array]:
+            parts = [vector[a:b].reshape(r.shape) * r for a, b, r in zip(edges, edges[1:], roots)]
+            return [*parts, (given - linked(last, parts)) * self._inverses[last]]
+
+        def packed(parts: Iterable[Array]) -> Array:
             return np.concatenate([(part * root).ravel() for part, root in zip(parts, roots)])
 
         def normal(vector: Array) -> Array:
-            parts = unpacked(vector)
-            result = [part * mass for part, mass in zip(parts, self.masses)]
-            for (a, b), both in self._links.items():
-                result[a] += margin(self.terms[a], both, parts[b])
-            return packed(result)
+            parts = completed(vector, 0.0)
+            return packed(parts[a] * self.masses[a] + linked(a, parts) for a in range(last))
 
+        alone = sums[last] * self._inverses[last]
+        left = packed(
+            sums[a] - margin(self.terms[a], self._links[a, last], alone) for a in range(last)
+        )
         system = LinearOperator((edges[-1], edges[-1]), normal, dtype=float)
+        slack = PRECISION * np.sqrt(np.sum(packed(sums) ** 2) + np.vdot(alone, sums[last]))
         # From one sweep to the next the answer hardly changes.
-        self._last = cg(system, packed(sums), self._last, rtol=PRECISION)[0]
-        return unpacked(self._last)
+        self._last = cg(system, left, self._last, rtol=0.0, atol=slack + TINY)[0]
+        return completed(self._last, sums[last])
 
 
 def apportioned(

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from polyad.adjust.additive import Term, apportioned
+from polyad.adjust.additive import Term, apportioned, independent_entries, widest
 from polyad.cells import Cells
 from polyad.errors import InputError
 from polyad.labels import Labels, Mode, Stored, UnknownModeError, listed, spread
@@ -64,6 +64,17 @@ def stored_terms(arrays: Mapping[str, Stored], modes: int) -> dict[Term, Array]:
     """The offsets among the arrays of a fit, each with length one along the other modes."""
     stored = [own for name, own in arrays.items() if name.startswith(PREFIX)]
     return {tuple(map(int, own[0])): spread(own, modes) for own in stored}
+
+
+def additive_parameters(arrays: Mapping[str, Stored], labels: Labels) -> int:
+    """How many numbers a fit has taken from the data as offsets, or as the means of centring."""
+    terms = {
+        tuple(map(int, axes)): values
+        for name, (axes, values) in arrays.items()
+        if name.startswith(PREFIX) or (name.startswith("step_") and "_mean_" in name)
+    }
+    unknown = sum(int(np.isnan(terms[term]).sum()) for term in widest(terms))
+    return independent_entries(terms, labels.shape) - unknown
 
 
 class Offsets(Mapping[tuple[str, ...], xr.DataArray]):

@@ -58,6 +58,8 @@ class Adjustment(ABC):
         self._seen = None if weights is None or weights.all() else weights > 0
         binary = self._seen is not None and (self._seen == weights).all()
         self._weights = self._seen if binary else weights
+        if binary:
+            self._seen = weights  # As floats, they multiply twice as fast.
 
     @abstractmethod
     def work(self, modelled: Array, carried: State) -> Work:
@@ -87,7 +89,7 @@ class Offsetting(Adjustment):
     def work(self, modelled: Array, carried: State = ()) -> Work:
         shared = self.additive.fitted(modelled)
         offsets = [mean - own for mean, own in zip(self.means, shared)]
-        return Work(self.centred + added(shared), offsets)
+        return Work(added([self.centred, *shared]), offsets)
 
 
 class Adjusted(Problem):

@@ -20,6 +20,7 @@ SIGNIFICANT = 4.0
 """Standard errors by which a loss may exceed what noise would give."""
 FIRST_STEPS = 150
 """The steps that a candidate gets before the others have their turn."""
+GROWING, AT_REST, STRICT_TOL = 1.1, 0.01, 1e-14
 
 
 @dataclass(frozen=True)
@@ -83,11 +84,23 @@ class Searcher:
 
     def finished(self, best: Solution, adjustment: Adjustment) -> Solution:
         """A solution that has only had its first steps, with all that it may have."""
-        found = best.found
+        if best.found.stop_reason == StopReason.MAX_ITER:
+            best = self._continued(best, adjustment, self.rule.max_iter)
+        if best.found.stop_reason == StopReason.CONVERGED and best.found.growth.max() > GROWING:
+            # Components grow on the way to a flat optimum too, but there they come to rest.
+            strict = replace(self, rule=Rule(min(self.rule.tol, STRICT_TOL), self.rule.max_iter))
+            more = strict._continued(best, adjustment, FIRST_STEPS)
+            resting = abs(more.found.growth - 1).max() < AT_REST
+            if more.final or (resting and more.found.stop_reason == StopReason.CONVERGED):
+                return more
+        return best
+
+    def _continued(self, solution: Solution, adjustment: Adjustment, most: int) -> Solution:
+        found = solution.found
         taken = int(found.iterations[found.winner])
-        if found.stop_reason != StopReason.MAX_ITER or taken >= self.rule.max_iter:
-            return best
-        more = self.settled(found, adjustment, self.rule.max_iter - taken)
+        if taken >= self.rule.max_iter:
+            return solution
+        more = self.settled(found, adjustment, min(most, self.rule.max_iter - taken))
         steps = more.found.iterations + taken * found.agrees
         return replace(more, found=replace(more.found, iterations=steps))
 

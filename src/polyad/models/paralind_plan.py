@@ -41,7 +41,8 @@ class MultilinearPlan(Plan[ParalindFit]):
         return Multilinear(operand, self.blocks)
 
     def modelled(self, state: State) -> Array:
-        return np.stack([sum_of_components(own) for own in zip(*state[: len(self.blocks)])])
+        each = [sum_of_components(own) for own in zip(*state[: len(self.blocks)])]
+        return each[0][None] if len(each) == 1 else np.stack(each)
 
     def centred(self, state: State, modes: Collection[int]) -> State:
         free = [mode for mode in modes if not self.blocks[mode].constraints]

@@ -42,10 +42,16 @@ def baseline_findings(case: Case) -> Iterator[Finding]:
     if found:
         _, gain, term, fit = min(found, key=lambda own: own[0])
         which = f"A baseline for each {' and '.join(term)}" if term else "A constant baseline"
+        remedy = f"Add {term!r} to offsets. A missing component can look like a baseline too."
+        centred = [
+            own for step in model.preprocess for own in step.centred_terms(labels, case.sample)
+        ]
+        if tuple(map(labels.position, term)) in centred:
+            remedy = f"With gaps or weights, centring falls short. Add {term!r} to offsets."
         yield Finding(
             "baseline",
             f"{which} removes {gain:.1%} of the residual variance: the loss falls from "
             f"{case.fit.loss:.5g} to {fit.loss:.5g}.",
-            f"Add {term!r} to offsets. A missing component can look like a baseline too.",
+            remedy,
             fit.model,
         )

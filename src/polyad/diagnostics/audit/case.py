@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.special import fdtrc
 
+from polyad.adjust.offsets import additive_parameters
 from polyad.cells import Cells
 from polyad.diagnostics.refitting import fit_quietly
 from polyad.engine import StopReason
@@ -69,6 +70,7 @@ class Case:
         """Roughly, the observed cells less the parameters."""
         loadings = [own for name, own in self.fit.arrays.items() if name.startswith("loadings_")]
         used = sum(int(np.isfinite(values).sum()) for _, values in loadings)
+        used += additive_parameters(self.fit.arrays, self.fit.labels)
         return max(int(self.working.counts[0].sum()) - used, 1)
 
     def floored(self, loss: float) -> float:

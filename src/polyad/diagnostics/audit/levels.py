@@ -1,14 +1,13 @@
 """Refits under permissible recodings, and at the next lower measurement level."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from math import prod
 from typing import Any
 
 import numpy as np
-from scipy.stats import rankdata
+from scipy.stats import rankdata, zscore
 
 from polyad.adjust.scaling import OptimalScaling
+from polyad.adjust.sets import by_set
 from polyad.cells import Cells
 from polyad.diagnostics.audit.case import Case
 from polyad.errors import InputError
@@ -29,6 +28,7 @@ LEVELS = ("absolute", "ratio", "interval", "ordinal", "nominal")
 RECODINGS = 3
 MOST_CATEGORIES = 20
 """With more distinct values in a set, a nominal fit could give each cell any value it likes."""
+BEND_DEGREE = 3
 BENDS = (np.exp, lambda z: z**3, np.arctan, lambda z: -np.exp(-z))
 
 
@@ -93,18 +93,13 @@ def recoded_jobs(case: Case, measurement: Measurement) -> list[tuple[Model[Any],
     return [(model, _recoded(cells, measurement, rng)) for _ in range(RECODINGS)]
 
 
-def _sets(values: Array, within: Sequence[int]) -> Array:
-    """A view with the modes of ``within`` first."""
-    return np.moveaxis(values, within, range(len(within)))
-
-
 def _observed_values(cells: Cells) -> Array:
     return np.where(True if cells.observed is None else cells.observed, cells.values, np.nan)
 
 
 def _recoded(cells: Cells, measurement: Measurement, rng: np.random.Generator) -> Cells:
     values = _observed_values(cells)
-    sets = _sets(values, measurement.within)
+    sets = np.moveaxis(values, measurement.within, range(len(measurement.within)))
     for place in np.ndindex(sets.shape[: len(measurement.within)]):
         own = sets[place]
         seen = ~np.isnan(own)
@@ -134,8 +129,7 @@ def lower_level(case: Case, measurement: Measurement) -> Measurement | None:
         return None
     lower = replace(measurement, level=LEVELS[LEVELS.index(measurement.level) + 1])
     if lower.level == "nominal":
-        sets = _sets(_observed_values(case.cells), lower.within)
-        rows = np.sort(sets.reshape(*sets.shape[: len(lower.within)], -1))
+        rows = np.sort(by_set(_observed_values(case.cells), lower.within))
         if (np.diff(rows) > 0).sum(axis=-1).max() >= MOST_CATEGORIES:
             case.skipped.append("The data have too many distinct values for a nominal refit.")
             return None
@@ -153,17 +147,29 @@ def lowered_job(case: Case, measurement: Measurement) -> tuple[Model[Any], Cells
 
 
 def bend(case: Case, measurement: Measurement) -> float:
-    """The share of the residual variance that smooth monotone transformations remove.
+    """The share of the residual variance that follows a curve in the modelled values of each set.
 
-    Ordinal fits cannot tell: with a threshold for each value, they fit small sets far too well.
+    Fits with free transformations cannot tell, since they also gain by squeezing the noise.
     """
-    jobs = [lowered_job(case, replace(measurement, level=own)) for own in ("interval", "spline")]
-    straight, bent = case.refits("with splines", jobs)
-    if straight is None or bent is None:
+    model, cells = lowered_job(case, replace(measurement, level="interval"))
+    (fit,) = case.refits("at the interval level", [(model, cells)])
+    if fit is None:
         return 0.0
-    sets = prod(case.cells.labels.shape[mode] for mode in measurement.within)
-    losses = [(1 - fit.explained) * case.fit.record.total for fit in (straight, bent)]
-    return case.gain(losses[0], losses[1], sets * (bent.model.scaling.knots + 2))
+    working, modelled = fit.working_cells(cells), fit._modelled()
+    errors = _observed_values(working) - modelled
+    roots = np.broadcast_to(1.0 if cells.weights is None else np.sqrt(cells.weights), errors.shape)
+    arrays = fit._adjustments.with_offsets(modelled), errors, roots
+    squares, curves = np.zeros(2), 0
+    for value, error, root in zip(*(by_set(own, measurement.within) for own in arrays)):
+        seen = ~np.isnan(error) & (root > 0)
+        if seen.sum() > BEND_DEGREE + 1 and np.ptp(value[seen]):
+            powers = np.vander(zscore(value[seen]), BEND_DEGREE + 1, increasing=True)
+            error = (error * root)[seen]
+            along = (error @ np.linalg.qr(powers * root[seen, None])[0]) ** 2
+            squares += error @ error - np.array([along[:2].sum(), along.sum()])
+            curves += 1
+    before, after = squares / fit.record.total * case.fit.record.total
+    return case.gain(before, after, curves * (BEND_DEGREE - 1))
 
 
 def with_scaling(case: Case, measurement: Measurement) -> Model[Any]:

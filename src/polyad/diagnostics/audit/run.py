@@ -30,8 +30,8 @@ from polyad.models import Fit, Model
 from polyad.models.options import Options
 
 THRESHOLD = 0.95
-STRONG_BEND = 0.3
-"""Transformations that remove this share of the residual variance matter in any case."""
+STRONG_BEND = 0.02
+"""A curve that holds this share of the residual variance matters even if all components stay."""
 # The checks compare losses and congruences to a few digits.
 SEARCH = Options(tol=1e-7, max_iter=1000)
 
@@ -141,7 +141,7 @@ def _level_findings(
         gain = bend(case, lower)
         if gain < (TINY if lost else STRONG_BEND):
             return
-        evidence.append(f"monotone transformations remove {gain:.0%} of the residual variance")
+        evidence.append(f"{gain:.0%} of the residual variance lies on a curve in the model")
     if evidence:
         model = with_scaling(case, lower)
         yield Finding(

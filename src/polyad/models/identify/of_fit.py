@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from polyad.adjust.offsets import additive_parameters
 from polyad.constraints import Axis, Closure, Fixed, Smooth
 from polyad.labels import listed
 from polyad.linalg import Array, parameter_count
@@ -48,7 +49,8 @@ def spare_cells(fit: "ParalindFit") -> int:
     counts = [fit.arrays[f"observed_{mode}"][1] for mode in range(len(fit.modes))]
     levels, matrices = [int(np.count_nonzero(own)) for own in counts], fit._dependencies()
     profiles = [len(matrices.get(mode, range(fit.rank))) for mode in range(len(counts))]
-    return int(counts[0].sum()) - parameter_count(levels, profiles, fit.rank)
+    used = parameter_count(levels, profiles, fit.rank) + additive_parameters(fit.arrays, fit.labels)
+    return int(counts[0].sum()) - used
 
 
 def mean_weight(fit: Fit) -> float:
