@@ -90,16 +90,23 @@ class Additive:
         """Σ w x²."""
         return float(np.vdot(values, values if self.weights is None else values * self.weights))
 
+    def size(self, parts: Sequence[Array]) -> float:
+        """The terms' own Σ w x², which with equal weights is that of their fitted sum."""
+        return float(sum(np.vdot(own, own * mass) for own, mass in zip(parts, self.masses)))
+
     def fitted(self, values: Array) -> list[Array]:
         """The terms whose sum is nearest to the values, which must all be finite."""
         factors = [values] if self.weights is None else [values, self.weights]
-        sums = [margin(term, *factors) for term in self.terms]
+        return self.from_sums([margin(term, *factors) for term in self.terms])
+
+    def from_sums(self, sums: Sequence[Array]) -> list[Array]:
+        """The same, given each term's ``margin`` of the weighted values."""
         if self._links:
             return self._solved(sums)
         # With equal weights, what the terms do not share is orthogonal, so one round is exact.
         parts: list[Array] = []
         for term, own, inverse in zip(self.terms, sums, self._inverses):
-            across = tuple(without(range(values.ndim), *term))
+            across = tuple(without(range(len(self.shape)), *term))
             parts.append(own * inverse - added([p.mean(across, keepdims=True) for p in parts]))
         return parts
 

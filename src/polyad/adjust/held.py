@@ -1,11 +1,11 @@
 """New samples, whose scores and own adjustments are found while all else is held."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from polyad.adjust.additive import Additive, added
+from polyad.adjust.additive import Additive, Term, added, margin
 from polyad.adjust.problem import Adjustment, Work, settle
 from polyad.adjust.table import Table, Transformation
 from polyad.cells import Cells
@@ -39,6 +39,10 @@ class Held:
 
     def modelled(self, state: State) -> Array:
         return state[0] + self.offsets
+
+    def margins(self, state: State, terms: Sequence[Term]) -> list[Array]:
+        modelled = self.modelled(state)[0]
+        return [margin(term, modelled) for term in terms]
 
     def centred(self, state: State, modes: Collection[int]) -> State:
         return state

@@ -1,14 +1,16 @@
 """Any model's problem, with working data that change from one sweep to the next."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
 
-from polyad.adjust.additive import Additive, absorbed, added
+from polyad.adjust.additive import Additive, Term, absorbed, added
 from polyad.adjust.mixing import LongMixing
+from polyad.adjust.raised import Raised
 from polyad.engine import Monitor, Point, Problem, Rule, Search, State, StopReason, search
 from polyad.linalg import Array
 from polyad.operands import Data, Dense, Weighted
@@ -22,6 +24,8 @@ class Sweeping(Protocol):
     def problem(self, operand: Data) -> Problem: ...
 
     def modelled(self, state: State) -> Array: ...
+
+    def margins(self, state: State, terms: Sequence[Term]) -> list[Array]: ...
 
 
 class Searching(Sweeping, Protocol):
@@ -65,6 +69,13 @@ class Adjustment(ABC):
     def work(self, modelled: Array, carried: State) -> Work:
         """The working data. Nothing is carried into the first sweep."""
 
+    def renewed(self, plan: Sweeping, state: State, carried: State) -> tuple[Data, Work]:
+        """The operand for a model's next sweep, and how to judge its result."""
+        modelled = plan.modelled(state)[0]
+        _require_finite(np.vdot(modelled, modelled))
+        work = self.work(modelled, carried)
+        return self.operand(work.values), work
+
     def stages(self) -> Iterable["Adjustment"]:
         """The adjustments to settle in turn. Any before this one only serve to get near sooner."""
         return [self]
@@ -82,9 +93,31 @@ class Offsetting(Adjustment):
     def __init__(self, values: Array, additive: Additive) -> None:
         super().__init__(additive)
         self.means = additive.fitted(values)
-        self.centred = values - added(self.means)
+        self._values = values
+
+    @cached_property
+    def centred(self) -> Array:
         """What the offsets alone leave."""
-        self.total = additive.squares(self.centred)
+        return added([self._values, *(-mean for mean in self.means)])
+
+    @cached_property
+    def total(self) -> float:  # type: ignore[override]
+        return self.additive.squares(self.centred)
+
+    def shared(self, plan: Sweeping, state: State) -> list[Array]:
+        """The terms that are nearest to a model."""
+        if self.additive.weights is None:
+            return self.additive.from_sums(plan.margins(state, self.additive.terms))
+        return self.additive.fitted(plan.modelled(state)[0])
+
+    def renewed(self, plan: Sweeping, state: State, carried: State = ()) -> tuple[Data, Work]:
+        additive = self.additive
+        if additive.weights is not None:
+            return super().renewed(plan, state, carried)
+        shared = self.shared(plan, state)
+        _require_finite(total := self.total + additive.size(shared))
+        # The working data stay unwritten: of this work only the defaults are read.
+        return Raised(Dense(self.centred), shared, total), Work(self.centred, self.means)
 
     def work(self, modelled: Array, carried: State = ()) -> Work:
         shared = self.additive.fitted(modelled)
@@ -104,11 +137,8 @@ class Adjusted(Problem):
         self.changing = tuple(f"adjustment.{name}" for name in adjustment.changing)
 
     def sweep(self, state: State) -> Point:
-        modelled = self.plan.modelled(state[: self._size])[0]
-        if not np.isfinite(np.vdot(modelled, modelled)):
-            raise np.linalg.LinAlgError  # The loop then sweeps from its last point.
-        work = self.adjustment.work(modelled, state[self._size :])
-        self._inner = inner = self.plan.problem(self.adjustment.operand(work.values))
+        operand, work = self.adjustment.renewed(self.plan, state[: self._size], state[self._size :])
+        self._inner = inner = self.plan.problem(operand)
         point = inner.sweep(state[: self._size])
         loss, higher = (work.criterion(point.loss[0] + own) for own in (0, point.rounding[0]))
         # Against the data themselves, it shows when components and offsets grow and cancel.
@@ -120,6 +150,11 @@ class Adjusted(Problem):
         own = self._inner.influence(state[: self._size])
         masses = self.adjustment.additive.masses[: len(state) - self._size]
         return own and (*own, *(np.sqrt(mass / self._inner.total)[None] for mass in masses))
+
+
+def _require_finite(squares: float) -> None:
+    if not np.isfinite(squares):
+        raise np.linalg.LinAlgError  # The loop then sweeps from its last point.
 
 
 def settle(

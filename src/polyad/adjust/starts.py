@@ -51,12 +51,16 @@ Relaxed = Callable[[Term], tuple[Search, float]]
 
 @dataclass(frozen=True)
 class Searcher:
-    """A model with its settings. ``free`` lists the modes that have no constraint."""
+    """A model with its settings. ``free`` lists the modes that have no constraint.
+
+    Data that are centred across one of the ``fragile`` modes no longer follow the model.
+    """
 
     plan: Searching
     free: Sequence[int]
     rule: Rule
     monitor: Monitor | None
+    fragile: Sequence[int]
 
     def settled(self, found: Search, adjustment: Adjustment, steps: int | None = None) -> Solution:
         """Take the winner of a search on to the joint problem."""
@@ -138,7 +142,8 @@ class Searcher:
         options = sorted(centrings(additive), key=lambda own: len(set(own) - set(self.free)))
         for across in options[:MOST_CENTRINGS] if additive.terms else ():
             if set(across) <= set(self.free):
-                yield self._centred(offsetting, across)
+                solution, sure = self._centred(offsetting, across)
+                yield solution, sure and not set(across) & set(self.fragile)
             elif across is options[0]:
                 start, bound = relaxed(modes := tuple({mode for own in options for mode in own}))
                 solution = self.settled(start, offsetting, FIRST_STEPS)
@@ -161,9 +166,8 @@ class Searcher:
         found = self.searched(wider, wider.centred)
         bound = float(found.loss[found.winner])
         if wider is offsetting:
-            shared = additive.fitted(self.plan.modelled(found.state)[0])
-            gain = sum(np.vdot(own, own * mass) for own, mass in zip(shared, additive.masses))
-            if gain <= self.rule.tol * bound + EXACT_SHARE * offsetting.total:
+            shared = offsetting.shared(self.plan, found.state)
+            if additive.size(shared) <= self.rule.tol * bound + EXACT_SHARE * offsetting.total:
                 return Solution(found, Work(offsetting.centred, offsetting.means)), True
         for mode in set(across) - set(offsetting.absorbed):
             found = replace(found, state=self._with_means(found.state, offsetting, mode))
@@ -186,8 +190,8 @@ class Searcher:
         if not (options := [own for own in options if set(own) <= set(self.free)]):
             return state
         shown = plan.centred(state, options[0])
-        values = centring(offsetting, options[0]).work(plan.modelled(shown)[0]).values
-        shown = plan.problem(offsetting.operand(values)).sweep(shown).state
+        operand = centring(offsetting, options[0]).renewed(plan, shown)[0]
+        shown = plan.problem(operand).sweep(shown).state
         parts = zip(plan.centred(state, [mode]), shown, plan.centred(shown, [mode]))
         return tuple(own + (whole - centred) for own, whole, centred in parts)
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -60,7 +61,10 @@ class AdjustedFitting:
     ) -> tuple[F, dict[Term, Array]]:
         offsetting, searcher = _checked(Offsetting(values, additive)), self._searcher(plan)
         candidates = self._candidates(init, searcher, offsetting)
-        solution = next(candidates)[0] if _is_given(init) else searcher.best(candidates, offsetting)
+        if _is_given(init):
+            solution = searcher.finished(next(candidates)[0], offsetting)
+        else:
+            solution = searcher.best(candidates, offsetting)
         fit = self._labelled(plan, offsetting, solution, offsetting.total)
         return fit, dict(zip(additive.terms, solution.work.offsets))
 
@@ -102,21 +106,23 @@ class AdjustedFitting:
     def _searcher(self, plan: Plan[Any]) -> Searcher:
         constraints = self.model.constraints_by_mode(self.cells.labels)
         free = [mode for mode, own in enumerate(constraints) if not own]
-        return Searcher(plan, free, self.options.rule, self.monitor)
+        # Profiles with equal cross-products have unequal ones once they are centred.
+        model: Any = self.model
+        fragile = [self.cells.labels.position(model.varying)] if model.name == "parafac2" else []
+        return Searcher(plan, free, self.options.rule, self.monitor, fragile)
 
     def _candidates(
         self, init: Any, searcher: Searcher, offsetting: Offsetting
     ) -> Iterator[tuple[Solution, bool]]:
-        if not _is_given(init):
-            return searcher.candidates(
-                offsetting, partial(self._relaxed, searcher, offsetting, init)
-            )
+        given = _is_given(init)
         if isinstance(init, Fit) and init.labels.shape == self.cells.labels.shape:
             values = offsetting.work(self._on_operand(init._modelled())).values
-        elif len(searcher.free) < len(offsetting.additive.shape):
+        elif given and len(searcher.free) < len(offsetting.additive.shape):
             values = above_floor(offsetting)
         else:
-            values = offsetting.centred
+            # Given loadings too go by way of centring. Without their means, data lead them astray.
+            relaxed = partial(self._relaxed, searcher, offsetting, init)
+            return islice(searcher.candidates(offsetting, relaxed), 1 if given else None)
         return iter([(searcher.settled(searcher.searched(offsetting, values), offsetting), True)])
 
     def _relaxed(
@@ -181,7 +187,6 @@ def _is_given(init: Any) -> bool:
 
 
 def _checked(offsetting: Offsetting) -> Offsetting:
-    means = zip(offsetting.means, offsetting.additive.masses)
-    if offsetting.total <= NOTHING_LEFT * sum(np.vdot(own, own * mass) for own, mass in means):
+    if offsetting.total <= NOTHING_LEFT * offsetting.additive.size(offsetting.means):
         raise InputError("the offsets alone reproduce the data: nothing is left for components")
     return offsetting

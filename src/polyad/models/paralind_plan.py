@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from polyad.adjust.additive import Term
 from polyad.cells import Cells
 from polyad.constraints import Block
 from polyad.engine import Algorithm, Monitor, Search, State, StopReason
@@ -43,6 +44,13 @@ class MultilinearPlan(Plan[ParalindFit]):
     def modelled(self, state: State) -> Array:
         each = [sum_of_components(own) for own in zip(*state[: len(self.blocks)])]
         return each[0][None] if len(each) == 1 else np.stack(each)
+
+    def margins(self, state: State, terms: Sequence[Term]) -> list[Array]:
+        each = [(own[0], own[0].sum(axis=1, keepdims=True)) for own in state[: len(self.blocks)]]
+        return [
+            sum_of_components([pair[mode not in term] for mode, pair in enumerate(each)])
+            for term in terms
+        ]
 
     def centred(self, state: State, modes: Collection[int]) -> State:
         free = [mode for mode in modes if not self.blocks[mode].constraints]

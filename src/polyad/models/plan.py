@@ -1,9 +1,10 @@
 """What a model gives the code that all models share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Generic, TypeVar
 
+from polyad.adjust.additive import Term, margin
 from polyad.engine import Monitor, Problem, Search, State
 from polyad.linalg import Array
 from polyad.models.fit import Fit, Record
@@ -35,6 +36,11 @@ class Plan(ABC, Generic[F]):
     @abstractmethod
     def fit(self, operand: Data, found: Search, record: Record) -> F:
         """The labelled result, in the model's conventions."""
+
+    def margins(self, state: State, terms: Sequence[Term]) -> list[Array]:
+        """For each term, the first start's model summed over the modes that do not index it."""
+        modelled = self.modelled(state)[0]
+        return [margin(term, modelled) for term in terms]
 
     def centred(self, state: State, modes: Collection[int]) -> State:
         """The state with centred loadings on those of the modes whose constraints allow it.
