@@ -38,6 +38,19 @@ def clean_small(rng):
     return model, data[:10, :6, :6], stated
 
 
+def clean_skewed(rng):
+    """Free transformations would gain here by squeezing the many small values."""
+    shape = rng.integers(12, 30), rng.integers(6, 12), 6, 5
+    signal = np.einsum("ir,jr,kr,lr->ijkl", *(rng.lognormal(0, 0.6, (size, 3)) for size in shape))
+    error = rng.uniform(0.03, 0.2) * signal.std() * rng.standard_normal(shape)
+    return Parafac(3, preprocess="center"), signal + error, {}
+
+
+def clean_gaps(rng):
+    data = sum(study(rng))
+    return Parafac(3), np.where(rng.random(data.shape) < 0.2, np.nan, data), {}
+
+
 def clean_peaks(rng):
     return Parafac(3), peaks(rng, 0.0), {}
 
@@ -91,7 +104,7 @@ def drift(rng):
     return Parafac(3), peaks(rng, rng.uniform(1, 4)), {}
 
 
-CLEAN = clean, clean_autoscaled, clean_small, clean_peaks
+CLEAN = clean, clean_autoscaled, clean_small, clean_skewed, clean_gaps, clean_peaks
 FAULTS = dominance, baseline, noise, level, recoding, drift
 
 

@@ -13,7 +13,7 @@ import polyad
 from polyad import OptimalScaling, Parafac
 from polyad.simulate import congruence
 
-SHAPE, LARGER = (100, 50, 20), (1000, 50, 20)
+SHAPE, LARGER, CUBE = (100, 50, 20), (1000, 50, 20), (200, 200, 200)
 ORDINAL = Parafac(3, scaling=OptimalScaling("ordinal", within=1))
 CASES = {"continuous": 0.99, "floor": 0.99, "five categories": 0.97}
 ARRAYS = 20
@@ -65,7 +65,7 @@ def speed() -> bool:
         print(
             f"| {name} | {own:.3f} | {own / plain:.1f} | {own / clean:.1f} | {limit} |", flush=True
         )
-        ratios.append(own / plain / limit)
+        ratios.append(own / min(plain, clean) / limit)
 
     for share in (0, 0.2):
         gaps = np.where(truth.rng.random(SHAPE) < share, np.nan, 0)
@@ -76,6 +76,10 @@ def speed() -> bool:
     clean = seconds(Parafac(3), truth.data)
     for case in CASES:
         row(f"Ordinal, {case}", ORDINAL, truth.recoded(case), clean, 30)
+    cube = Truth(CUBE, "normal")
+    clean = seconds(Parafac(3), cube.data)
+    for terms in ([(1, 2)], [(0,)]):
+        row(f"Offsets {terms}, 200³", Parafac(3, offsets=terms), cube.with_offsets(terms), clean, 2)
     small, large = (
         seconds(ORDINAL, Truth(s, "normal").recoded("continuous")) for s in (SHAPE, LARGER)
     )

@@ -69,6 +69,21 @@ def test_bent_scales(parts):
     assert finding(result, "level").model.scaling == polyad.OptimalScaling("ordinal", "mode_1")
 
 
+def test_skewed_data_on_a_straight_scale_are_not_bent():
+    rng = np.random.default_rng(1)
+    data = outer([rng.lognormal(0, 0.8, (size, 3)) for size in (25, 10, 9)])
+    data += 0.05 * data.std() * rng.standard_normal(data.shape)
+    assert audit(Parafac(3, preprocess="center"), data, **QUICK).findings == ()
+
+
+def test_centring_with_gaps_is_named_as_the_cause(parts):
+    data = sum(parts)
+    data[np.random.default_rng(0).random(data.shape) < 0.2] = np.nan
+    found = finding(audit(Parafac(2, preprocess="center"), data, **QUICK), "baseline")
+    assert "centring falls short" in found.remedy
+    assert audit(found.model, data, **QUICK).findings == ()
+
+
 def test_drift_names_the_model():
     rng, time = np.random.default_rng(0), np.arange(30.0)[:, None]
     scores, spectra = rng.uniform(0.3, 1, (10, 2)), rng.random((6, 2))

@@ -11,6 +11,10 @@ from scipy.optimize import least_squares
 import polyad
 from polyad import Center, InputError, Parafac
 from polyad.adjust.additive import Additive, added, apportioned
+from polyad.adjust.problem import Offsetting
+from polyad.models.identify.of_fit import cell_noise
+from polyad.models.options import Options
+from polyad.operands import Dense
 
 MODES = ("sample", "metabolite", "time")
 TERMS = [(), (0,), (1,), (2,), (0, 1), (0, 2), (1, 2)]
@@ -143,3 +147,32 @@ def test_terms_without_meaning_are_refused(offsets, message):
 def test_data_that_are_all_offset_are_refused():
     with pytest.raises(InputError, match="offsets alone"):
         Parafac(1, offsets=[0]).fit(np.random.default_rng(0).random((4, 1, 1)) + np.ones((4, 5, 6)))
+
+
+@given(st.lists(st.sampled_from(TERMS), min_size=1, max_size=3), st.integers(0, 99))
+def test_a_sweep_without_the_written_array_sees_the_same_data(terms, seed):
+    rng, shape = np.random.default_rng(seed), (4, 3, 5)
+    data, state = rng.standard_normal(shape), tuple(rng.random((1, 2, size)) for size in shape)
+    plan = Parafac(2)._plan(Parafac(2).cells(data), Options(), None)
+    offsetting = Offsetting(data, Additive(terms, shape, None))
+    operand, written = offsetting.renewed(plan, state)[0], offsetting.work(plan.modelled(state)[0])
+    np.testing.assert_allclose(operand.values, written.values, atol=1e-12)
+    assert operand.total == pytest.approx(np.sum(written.values**2))
+    for mode in range(3):
+        wanted = Dense(written.values).contract(state, mode)
+        np.testing.assert_allclose(operand.contract(state, mode), wanted, atol=1e-12)
+
+
+def test_a_baseline_under_each_stretched_profile():
+    rng, time = np.random.default_rng(0), np.linspace(0, 1, 30)[:, None]
+    peaks = np.exp(-(((time * rng.uniform(0.85, 1.15, (8, 1, 1)) - [0.3, 0.6]) / 0.1) ** 2))
+    data = np.einsum("ir,ijr,kr->ijk", rng.uniform(0.3, 1, (8, 2)), peaks, rng.random((6, 2)))
+    data += 0.002 * rng.standard_normal(data.shape)
+    fit = polyad.Parafac2(2, offsets=[(0, 2)]).fit(data + rng.random((8, 1, 6)), starts=3)
+    assert fit.loss < polyad.Parafac2(2).fit(data, starts=3).loss
+
+
+@pytest.mark.parametrize("settings", [{"offsets": [(1, 2)]}, {"preprocess": "center"}], ids=str)
+def test_the_noise_level_allows_for_the_means(settings):
+    fit = Parafac(2, **settings).fit(planted([(1, 2)], (4, 30, 25))[0])
+    assert cell_noise(fit) == pytest.approx(0.005**2, rel=0.1)

@@ -226,3 +226,17 @@ def test_the_coffee_ratings():
     fit = model.fit(data)
     assert all((own.diff("original") > 0).all() for own in fit.transformations.values())
     assert set(np.unique(fit.reconstruct())) <= {1, 2, 3, 4, 5}
+
+
+def test_a_flat_optimum_is_not_called_degenerate():
+    # The components grow by a quarter on the way, but random starts all end at this likelihood.
+    fit = Parafac(2, scaling=OptimalScaling("ordinal", "subject")).fit(real("coffee"))
+    assert fit.converged
+    assert fit.likelihood == pytest.approx(-17765.84427, abs=1e-4)
+
+
+def test_the_true_loadings_are_a_good_start():
+    data, loadings = planted((25, 6, 10), rank=3, noise=0.05, draw="random")
+    fit = Parafac(3, scaling=ORDINAL).fit(data, init=dict(enumerate(loadings)))
+    assert fit.converged
+    assert recovery(loadings, fit) > 0.99
