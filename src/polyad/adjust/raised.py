@@ -22,7 +22,7 @@ class Raised(Dense):
         self.total, self._base, self._parts = total, base, [Dense(part) for part in parts]
 
     @cached_property
-    def values(self) -> Array:  # type: ignore[override]
+    def values(self) -> Array:
         return added([self._base.values, *(part.values for part in self._parts)])
 
     def contract(self, factors: Sequence[Array], mode: int) -> Array:

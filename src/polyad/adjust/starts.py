@@ -8,7 +8,7 @@ from math import prod
 import numpy as np
 
 from polyad.adjust.additive import Additive, Term, added, widest
-from polyad.adjust.problem import Adjustment, Offsetting, Searching, Work, settle
+from polyad.adjust.problem import Adjusted, Adjustment, Offsetting, Searching, Work, settle
 from polyad.engine import Monitor, Rule, Search, State, StopReason
 from polyad.engine.loop import EXACT_SHARE
 from polyad.engine.search import AGREEMENT
@@ -21,6 +21,8 @@ SIGNIFICANT = 4.0
 FIRST_STEPS = 150
 """The steps that a candidate gets before the others have their turn."""
 GROWING, AT_REST, STRICT_TOL = 1.1, 0.01, 1e-14
+MODEST = 4.0
+"""The size of a component, against the variation in the data, up to which it may be at rest."""
 
 
 @dataclass(frozen=True)
@@ -91,13 +93,20 @@ class Searcher:
         if best.found.stop_reason == StopReason.MAX_ITER:
             best = self._continued(best, adjustment, self.rule.max_iter)
         if best.found.stop_reason == StopReason.CONVERGED and best.found.growth.max() > GROWING:
-            # Components grow on the way to a flat optimum too, but there they come to rest.
-            strict = replace(self, rule=Rule(min(self.rule.tol, STRICT_TOL), self.rule.max_iter))
-            more = strict._continued(best, adjustment, FIRST_STEPS)
-            resting = abs(more.found.growth - 1).max() < AT_REST
-            if more.final or (resting and more.found.stop_reason == StopReason.CONVERGED):
-                return more
+            return self._at_rest(best, adjustment) or best
         return best
+
+    def _at_rest(self, solution: Solution, adjustment: Adjustment) -> Solution | None:
+        """Components grow on the way to a flat optimum too, but there they come to rest."""
+        problem = Adjusted(self.plan, adjustment, len(solution.found.state))
+        # Large components stop as well, but only because rounding hides what they would gain.
+        if problem.sweep(solution.found.state).sizes.max() > MODEST:
+            return None
+        strict = replace(self, rule=Rule(min(self.rule.tol, STRICT_TOL), self.rule.max_iter))
+        more = strict._continued(solution, adjustment, FIRST_STEPS)
+        resting = abs(more.found.growth - 1).max() < AT_REST
+        converged = more.found.stop_reason == StopReason.CONVERGED
+        return more if more.final or (resting and converged) else None
 
     def _continued(self, solution: Solution, adjustment: Adjustment, most: int) -> Solution:
         found = solution.found
