@@ -10,10 +10,11 @@ from polyad.adjust.scaling import OptimalScaling
 from polyad.adjust.sets import by_set
 from polyad.cells import Cells
 from polyad.diagnostics.audit.case import Case
+from polyad.diagnostics.refitting import fit_quietly
 from polyad.errors import InputError
 from polyad.labels import Labels, listed
 from polyad.linalg import Array, without
-from polyad.models import Model
+from polyad.models import Fit, Model
 from polyad.preprocess import (
     CalibrationCurve,
     Center,
@@ -28,7 +29,7 @@ LEVELS = ("absolute", "ratio", "interval", "ordinal", "nominal")
 RECODINGS = 3
 MOST_CATEGORIES = 20
 """With more distinct values in a set, a nominal fit could give each cell any value it likes."""
-BEND_DEGREE = 3
+BEND_DEGREE, LONGEST_STEP = 3, 100.0
 BENDS = (np.exp, lambda z: z**3, np.arctan, lambda z: -np.exp(-z))
 
 
@@ -147,7 +148,7 @@ def lowered_job(case: Case, measurement: Measurement) -> tuple[Model[Any], Cells
 
 
 def bend(case: Case, measurement: Measurement) -> float:
-    """The share of the residual variance that follows a curve in the modelled values of each set.
+    """The share of the residual variance that a curve in each set's modelled values removes.
 
     Fits with free transformations cannot tell, since they also gain by squeezing the noise.
     """
@@ -155,21 +156,41 @@ def bend(case: Case, measurement: Measurement) -> float:
     (fit,) = case.refits("at the interval level", [(model, cells)])
     if fit is None:
         return 0.0
-    working, modelled = fit.working_cells(cells), fit._modelled()
-    errors = _observed_values(working) - modelled
-    roots = np.broadcast_to(1.0 if cells.weights is None else np.sqrt(cells.weights), errors.shape)
-    arrays = fit._adjustments.with_offsets(modelled), errors, roots
-    squares, curves = np.zeros(2), 0
-    for value, error, root in zip(*(by_set(own, measurement.within) for own in arrays)):
-        seen = ~np.isnan(error) & (root > 0)
-        if seen.sum() > BEND_DEGREE + 1 and np.ptp(value[seen]):
-            powers = np.vander(zscore(value[seen]), BEND_DEGREE + 1, increasing=True)
-            error = (error * root)[seen]
-            along = (error @ np.linalg.qr(powers * root[seen, None])[0]) ** 2
-            squares += error @ error - np.array([along[:2].sum(), along.sum()])
-            curves += 1
-    before, after = squares / fit.record.total * case.fit.record.total
-    return case.gain(before, after, curves * (BEND_DEGREE - 1))
+    working = fit.working_cells(cells)
+    curve, count = _curve(fit, working, measurement.within)
+    terms = {*fit._adjustments.terms, measurement.within}
+    plain = replace(model, scaling=None, offsets=sorted(terms))
+
+    def loss(step: float) -> float:
+        straightened = working.holding(working.values - step * curve)
+        return float(fit_quietly(plain, straightened, case.options, fit).loss)
+
+    # The components have absorbed much of the curve, so the best step can be far beyond one.
+    before, after = loss(0.0), loss(1.0)
+    slope = np.sum(curve**2 * (1.0 if cells.weights is None else cells.weights))
+    if (curvature := after - before + 2 * slope) > 0:
+        after = min(after, loss(min(slope / curvature, LONGEST_STEP)))
+    unit = case.fit.record.total / fit.record.total
+    return case.gain(before * unit, after * unit, count * (BEND_DEGREE - 1))
+
+
+def _curve(fit: Fit, working: Cells, within: tuple[int, ...]) -> tuple[Array, int]:
+    """The residuals' polynomial in each set's modelled values, less its line; and how many sets."""
+    modelled = fit._modelled()
+    errors, values = _observed_values(working) - modelled, fit._adjustments.with_offsets(modelled)
+    roots = np.sqrt(
+        np.broadcast_to(1.0 if working.weights is None else working.weights, errors.shape)
+    )
+    curve, count = np.zeros(errors.shape), 0
+    for places in by_set(np.arange(errors.size).reshape(errors.shape), within):
+        places = places[~np.isnan(errors.take(places)) & (roots.take(places) > 0)]
+        if len(places) > BEND_DEGREE + 1 and np.ptp(values.take(places)):
+            root = roots.take(places)
+            powers = np.vander(zscore(values.take(places)), BEND_DEGREE + 1, increasing=True)
+            basis = np.linalg.qr(powers * root[:, None])[0][:, 2:]
+            curve.put(places, basis @ (errors.take(places) * root @ basis) / root)
+            count += 1
+    return curve, count
 
 
 def with_scaling(case: Case, measurement: Measurement) -> Model[Any]:

@@ -31,7 +31,7 @@ from polyad.models.options import Options
 
 THRESHOLD = 0.95
 STRONG_BEND = 0.02
-"""A curve that holds this share of the residual variance matters even if all components stay."""
+"""A curve that removes this share of the residual variance matters even if all components stay."""
 # The checks compare losses and congruences to a few digits.
 SEARCH = Options(tol=1e-7, max_iter=1000)
 
@@ -141,7 +141,7 @@ def _level_findings(
         gain = bend(case, lower)
         if gain < (TINY if lost else STRONG_BEND):
             return
-        evidence.append(f"{gain:.0%} of the residual variance lies on a curve in the model")
+        evidence.append(f"{gain:.0%} of the residual variance goes once the scales may bend")
     if evidence:
         model = with_scaling(case, lower)
         yield Finding(
