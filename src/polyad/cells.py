@@ -84,6 +84,16 @@ class Cells:
         modes = range(len(shape))
         return [np.count_nonzero(observed, axis=tuple(without(modes, mode))) for mode in modes]
 
+    @property
+    def count(self) -> int:
+        """How many cells count."""
+        return int(self.counts[0].sum())
+
+    @property
+    def sizes(self) -> list[int]:
+        """For each mode, how many levels have a cell that counts."""
+        return [int(np.count_nonzero(counts)) for counts in self.counts]
+
     def seen(self, *modes: int) -> Array:
         """For data with gaps: which combinations of levels of these modes have any cell."""
         assert self.observed is not None

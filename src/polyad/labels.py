@@ -178,6 +178,11 @@ def listed(items: Sequence[Any], most: int = 8) -> str:
     return " and ".join(filter(None, [", ".join(texts[:-1]), *texts[-1:]]))
 
 
+def counted(number: int, noun: str) -> str:
+    """A number with its noun, in the plural unless it is one."""
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
 class UnknownModeError(InputError, KeyError):
     """A mode that a result does not have. It is a KeyError too, as mappings promise."""
 

@@ -111,7 +111,7 @@ def _blocks(fit: McrFit) -> tuple[RunsBlock, Block]:
         constraints.append(Fixed(fit.factors()[0][..., held], components=held))
     channel = runs.modes[2]
     axis = replace(runs.whole_axis(labels, channel), positions=labels.positions(channel))
-    axis = replace(axis, used=fit.arrays[f"observed_{channel}"][1] > 0)
+    axis = replace(axis, used=fit._counts[channel] > 0)
     on_channels = fit.model.constraints_by_mode(labels)[channel]
     return runs.block(fit.rank, constraints), Block(axis, fit.rank, on_channels)
 
@@ -122,7 +122,7 @@ def _envelopes(
     """By mode, the lowest and highest loadings among the equivalent solutions."""
     runs, rank = fit.runs(), fit.rank
     rows, channels = (len(block.axis.points) for block in blocks)
-    spare = fit.arrays["observed_0"][1].sum() - rank * (rows + channels - rank)
+    spare = fit._counts[0].sum() - rank * (rows + channels - rank)
     # Padding is no gap, so it does not thin the information.
     weight = mean_weight(fit) / runs.observed[np.ix_(*map(runs.observed.any, (1, 0)))].mean()
     noise = fit.loss / spare / weight if spare > 0 else 0.0

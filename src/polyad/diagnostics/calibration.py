@@ -251,7 +251,7 @@ def calibrate(fit: Fit, y: Any, *, intercept: bool | None = None) -> Calibration
     True
     """
     _require_amounts(fit)
-    known, sample = Concentrations.of(y, fit), fit.labels.position(fit.sample_mode)
+    known, sample = Concentrations.of(y, fit), fit._sample
     intercept = _shifts_scores(fit) if intercept is None else intercept
     dependency = _dependency(fit)
     mixes, overlaps = candidate_mixes(dependency), np.eye(len(dependency.T))
@@ -274,7 +274,7 @@ def _require_amounts(fit: Any) -> None:
             f"calibrate needs a fit with a score for each analyte, such as one of PARAFAC or "
             f"PARALIND, not a {type(fit).__name__}"
         )
-    sample = fit.labels.position(fit.sample_mode)
+    sample = fit._sample
     if any(sample in step.scaled_modes(fit.labels, sample) for step in fit.model.preprocess):
         raise InputError(
             "the samples were scaled one by one, so their scores are no amounts; to give them "
@@ -284,7 +284,7 @@ def _require_amounts(fit: Any) -> None:
 
 def _shifts_scores(fit: Fit) -> bool:
     """Whether a sample without any analyte would have scores other than zero."""
-    sample = fit.labels.position(fit.sample_mode)
+    sample = fit._sample
     centred = any(step.centred_terms(fit.labels, sample) for step in fit.model.preprocess)
     return centred or bool({"offsets", "scaling"} & fit.model.settings().keys())
 
@@ -306,7 +306,7 @@ def _verdict(fit: Fit) -> Verdict | None:
 def _determined_profiles(fit: Fit) -> xr.DataArray:
     """The sample mode's profiles, with NaN for a sample that has fewer cells than them."""
     profiles = _profiles(fit)
-    counts = fit.arrays[f"observed_{fit.modes.index(fit.sample_mode)}"][1]
+    counts = fit._counts[fit._sample]
     return profiles.where(np.broadcast_to(counts[:, None] >= profiles.shape[1], profiles.shape))
 
 

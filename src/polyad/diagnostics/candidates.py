@@ -59,7 +59,7 @@ class Candidate:
     @property
     def rank(self) -> Any:
         """The number of components, or the numbers of a model with a core."""
-        return getattr(self.fit, "rank")  # noqa: B009
+        return self.fit.rank
 
 
 @dataclass(frozen=True)
@@ -78,8 +78,8 @@ class Examiner:
 
     def __init__(self, cells: Cells, options: Options, workers: int) -> None:
         self.cells, self.options, self.workers = cells, options, workers
-        self.observed = int(cells.counts[0].sum())
-        self.sizes = np.array([np.count_nonzero(counts) for counts in cells.counts])
+        self.observed = cells.count
+        self.sizes = np.array(cells.sizes)
         tol = min(1e-4, 0.02 * self.sizes.sum() / max(self.observed, 1))
         starts = -(-options.starts * 2 // 5)
         self._quick = replace(options, starts=starts, tol=tol, max_iter=SCREENING_STEPS)

@@ -72,7 +72,7 @@ def _group(members: Array, factors: Mapping[int, Array]) -> Group:
 def families_of(fit: Fit, ignoring: Collection[int] | None = None) -> list[Family]:
     """What can be compared with another fit of the model, in all modes but some: the samples'."""
     factors = shared_loadings(fit)
-    ignoring = [fit.labels.position(fit.sample_mode)] if ignoring is None else ignoring
+    ignoring = [fit._sample] if ignoring is None else ignoring
     by_axis: dict[int | str, list[int]] = {}
     for mode in factors:
         if mode not in ignoring:

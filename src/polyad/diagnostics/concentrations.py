@@ -29,7 +29,7 @@ class Concentrations:
     @staticmethod
     def of(y: Any, fit: Fit) -> "Concentrations":
         """Check ``y``, and put its samples in the fit's order."""
-        sample, position = fit.sample_mode, fit.labels.position(fit.sample_mode)
+        sample, position = fit.sample_mode, fit._sample
         y = named_like_fit(y, fit) if isinstance(y, xr.DataArray) else y
         values, samples, analytes, mode = _parts(y, sample)
         levels = fit.labels.levels(position)

@@ -124,7 +124,7 @@ class _Search:
         self.plain, self.cells, self.modes, self.monitor = plain, cells, modes, monitor
         if len(shape := cells.labels.shape) < 3:
             raise InputError(f"find_dependencies needs three or more modes, not the shape {shape}")
-        if not (observed := int(cells.counts[0].sum())):
+        if not (observed := cells.count):
             raise InputError("too few observed cells: every cell is missing or has weight zero")
         self.rank, self.blocks = plain.rank, plain._blocks(cells)
         self.constraints = plain.constraints_by_mode(cells.labels)

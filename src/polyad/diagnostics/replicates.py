@@ -64,10 +64,10 @@ class _Refitter:
 
     def __init__(self, fit: Any, cells: Cells, present: Array, counts: Array) -> None:
         self.fit, self.cells, self.present = fit, cells, present
-        self.sample, self.reference = fit.modes.index(fit.sample_mode), shared_loadings(fit)
+        self.sample, self.reference = fit._sample, shared_loadings(fit)
         # A refit gains about a noise variance for each loading, times the variance of the counts.
         moved = sum(np.isfinite(own).sum() for m, own in self.reference.items() if m != self.sample)
-        expected = counts.var() * moved / cells.counts[0].sum()
+        expected = counts.var() * moved / cells.count
         self.options = replace(
             fit.record.options, tol=min(PRECISION * expected, 1e-6), max_iter=MOST_STEPS
         )

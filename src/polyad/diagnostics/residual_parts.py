@@ -21,7 +21,7 @@ def residual_sums(fit: Fit, data: Any) -> ByMode:
 
 def sample_slabs(fit: Fit, data: Any, position: int) -> tuple[xr.DataArray, xr.DataArray]:
     """The data and the model of the sample at a position, both in the units of the data."""
-    sample, shape = fit.labels.position(fit.sample_mode), fit.labels.shape
+    sample, shape = fit._sample, fit.labels.shape
     position = range(shape[sample])[position]
     where = [slice(0, size) for size in shape]
     where[sample] = slice(position, position + 1)

@@ -15,7 +15,7 @@ from polyad.models import Paralind, ParalindFit
 
 def with_interferents(fit: ParalindFit, cells: Cells, interferents: int, seed: int) -> ParalindFit:
     """A fit of new samples with the known components held, and some free ones after them."""
-    extra, sample = interferents, fit.labels.position(fit.sample_mode)
+    extra, sample = interferents, fit._sample
     given = fit.dependencies[sample].values
     dependency = np.zeros((len(given) + extra, fit.rank + extra))
     dependency[: len(given), : fit.rank], dependency[len(given) :, fit.rank :] = (
@@ -41,12 +41,12 @@ def with_interferents(fit: ParalindFit, cells: Cells, interferents: int, seed: i
 
 def profile_signals(fit: ParalindFit) -> Array:
     """The (profile, cell) data of a sample with one unit of each profile. Unfitted cells are 0."""
-    sample = fit.labels.position(fit.sample_mode)
+    sample = fit._sample
     return fit.dependencies[sample].values @ khatri_rao(_instrument_factors(fit))
 
 
 def _instrument_factors(fit: ParalindFit) -> list[Array]:
-    modes = without(range(len(fit.modes)), fit.labels.position(fit.sample_mode))
+    modes = without(range(len(fit.modes)), fit._sample)
     return [np.nan_to_num(fit.loadings[mode].values.T) for mode in modes]
 
 
@@ -59,7 +59,7 @@ def score_errors(fit: ParalindFit, mixes: Array, unexpected: Array) -> tuple[Arr
     """
     from scipy import sparse
 
-    sample = fit.labels.position(fit.sample_mode)
+    sample = fit._sample
     factors = _instrument_factors(fit)
     root = np.ones([factor.shape[1] for factor in factors])
     if (weights := fit.weights_of_any_sample()) is not None:

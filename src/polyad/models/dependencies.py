@@ -10,8 +10,7 @@ from polyad.constraints.block import generic
 from polyad.description import Described, build, numbers
 from polyad.errors import InputError, whole_number
 from polyad.linalg import Array, unit_rows
-
-MOST_COMPONENTS = 1000
+from polyad.models.checks import checked_rank
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -61,14 +60,8 @@ def groups(sizes: Sequence[int]) -> Array:
     if np.ndim(sizes) != 1 or not len(sizes):
         raise InputError(f"groups takes a list of sizes, such as [2, 2, 2], not {sizes!r}")
     counts = [whole_number(size, "each size of groups") for size in sizes]
-    require_sane_rank(sum(counts))
+    checked_rank(sum(counts))
     return np.repeat(np.eye(len(counts)), counts, axis=1)
-
-
-def require_sane_rank(rank: int) -> None:
-    """Raise for a number of components beyond the stated limit."""
-    if rank > MOST_COMPONENTS:
-        raise InputError(f"the rank is {rank}, and the limit is {MOST_COMPONENTS} components")
 
 
 def dependency_pattern(given: Any, mode: object) -> Pattern:
@@ -89,7 +82,7 @@ def _require_sound(matrix: Array) -> None:
     if matrix.ndim > 2:
         raise InputError(f"H must be a (profiles × components) matrix, not of shape {matrix.shape}")
     profiles, components = matrix.shape
-    require_sane_rank(components)
+    checked_rank(components)
     if profiles > components:
         raise InputError(
             f"H has shape {matrix.shape}, with more profiles (rows) than components (columns); "

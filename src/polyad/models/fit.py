@@ -2,8 +2,8 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -16,12 +16,14 @@ from polyad.adjust.fitted import Adjustments, NewCells
 from polyad.adjust.offsets import Offsets
 from polyad.adjust.transformations import Transformations
 from polyad.cells import Cells, aligned, is_chunked
+from polyad.constraints import Constraint
 from polyad.description import FrozenMap
 from polyad.engine import StopReason
 from polyad.errors import InputError
 from polyad.labels import ByMode, Labels, Stored, spread
 from polyad.linalg import Array, frozen
 from polyad.models.in_parts import lazy_model, lazy_residuals, projected
+from polyad.models.projection import Projection
 from polyad.models.record import Record, cell_arrays
 from polyad.models.summary import as_html, as_text, common_facts
 from polyad.preprocess import apply_steps, learn_steps, undo_steps
@@ -30,28 +32,6 @@ if TYPE_CHECKING:
     from polyad.models.base import Model
 
 __all__ = ["Fit", "Projection", "Record", "cell_arrays"]
-
-
-@dataclass(frozen=True, eq=False)
-class Projection:
-    """New samples, described by the loadings of a fit.
-
-    ``scores`` is (sample, component) and ``profiles`` (sample, profile); they differ only if the
-    sample mode is dependent. A sample whose cells do not determine them has NaN there.
-    """
-
-    scores: xr.DataArray
-    profiles: xr.DataArray
-    sample_loss: xr.DataArray
-    _modelled: Callable[[], Array] = field(repr=False)
-    """The value of the components for every new cell."""
-    offsets: Mapping[Any, xr.DataArray] = field(default_factory=dict, kw_only=True)
-    """The new samples' own offsets: those of the terms that the sample mode indexes."""
-
-    @property
-    def loss(self) -> float:
-        """Σ w e² over the observed cells of all new samples."""
-        return float(self.sample_loss.sum())
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -80,7 +60,26 @@ class Fit(ABC):
     @property
     def sample_mode(self) -> str:
         """The name of the mode that holds the samples."""
-        return self.modes[self.labels.position(self.model.sample_mode)]
+        return self.modes[self._sample]
+
+    @property
+    def _sample(self) -> int:
+        return self.labels.position(self.model.sample_mode)
+
+    @property
+    def _counts(self) -> list[Array]:
+        """For each mode, how many cells were observed on each level."""
+        return [self.arrays[f"observed_{mode}"][1] for mode in range(len(self.modes))]
+
+    @property
+    def _sizes(self) -> list[int]:
+        """For each mode, how many levels hold data."""
+        return [int(np.count_nonzero(counts)) for counts in self._counts]
+
+    @property
+    @abstractmethod
+    def rank(self) -> Any:
+        """The number of components, or the numbers of a model with a core."""
 
     @property
     def loadings(self) -> ByMode:
@@ -162,6 +161,11 @@ class Fit(ABC):
     def _project(self, cells: Cells) -> Projection:
         """Solve for new samples whose other modes match the fit's."""
 
+    def _sample_constraints(self) -> list[Constraint]:
+        """Those of the sample mode that hold for new samples too."""
+        bound = self.model.constraints_by_mode(self.labels)[self._sample]
+        return [constraint for constraint in bound if constraint.by_level]
+
     def _aligned(self, data: Any, what: str, free: int | None = None) -> xr.DataArray:
         """Data in the layout of the fit. The mode at ``free`` may have other levels."""
         return aligned(data, self.labels, what, free)
@@ -218,7 +222,7 @@ class Fit(ABC):
 
     def new_cells(self, new: Any, weights: Any = None) -> Cells:
         """New samples in the layout of the fit, weighted and changed as ``project`` says."""
-        sample, given = self.labels.position(self.sample_mode), new
+        sample, given = self._sample, new
         new = self._aligned(new, "the new samples", free=sample)
         if weights is None:
             weights = self.weights_of_any_sample()
@@ -245,8 +249,7 @@ class Fit(ABC):
         cells = replace(self, model=replace(self.model, offsets=(), scaling=None)).new_cells(
             new, weights
         )
-        sample = self.labels.position(self.sample_mode)
-        values = self._adjustments.transformed(cells, sample, self._best_components)
+        values = self._adjustments.transformed(cells, self._sample, self._best_components)
         return cells.labels.restore(np.array(values), *range(values.ndim), name=self.labels.name)
 
     def weights_of_any_sample(self) -> Array | None:
@@ -256,7 +259,7 @@ class Fit(ABC):
         if "weights" in self.arrays:
             own = spread(self.arrays["weights"], modes)
             # A weight of zero only hides a cell of that one sample.
-            usual = own.max(axis=self.labels.position(self.sample_mode), keepdims=True)
+            usual = own.max(axis=self._sample, keepdims=True)
             if ((own == usual) | (own == 0)).all():
                 weights = usual if weights is None else usual * weights
         return weights
@@ -288,14 +291,24 @@ class Fit(ABC):
         if self.converged and len(rows) > 1 and sum(row[3] for row in rows) == 1:
             notes.append("Only one start found this solution. More starts may find a better one.")
         for mode, name in enumerate(self.modes):
-            if len(empty := np.flatnonzero(self.arrays[f"observed_{mode}"][1] == 0)):
+            if len(empty := np.flatnonzero(self._counts[mode] == 0)):
                 levels = self.labels.name_levels(mode, empty)
                 notes.append(
                     f"No cell is observed for {name} {levels}, so the loadings there are NaN."
                 )
-        sample = self.labels.position(self.sample_mode)
         bound = self.model.constraints_by_mode(self.labels)
-        return notes + summary.notes(self._adjustments, sample, bound, self.stop_reason)
+        return notes + summary.notes(self._adjustments, self._sample, bound, self.stop_reason)
+
+    def _thin_slab_notes(self, mode: int, unknowns: int) -> list[str]:
+        """The note on any levels that have fewer cells than each has unknowns."""
+        counts = self._counts[mode]
+        if not len(thin := np.flatnonzero((counts > 0) & (counts < unknowns))):
+            return []
+        return [
+            f"Fewer than {unknowns} cells are observed for {self.modes[mode]} "
+            f"{self.labels.name_levels(mode, thin)}, so the data do not determine the loadings "
+            "there."
+        ]
 
     def _facts(self) -> dict[str, str]:
         return common_facts(self)

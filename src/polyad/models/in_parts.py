@@ -69,7 +69,7 @@ def projected(fit: "Fit", new: Any, weights: Any) -> "Projection":
     """What ``project`` gives for a Dask array, from groups of whole samples."""
     from dask import delayed
 
-    sample = fit.labels.position(fit.sample_mode)
+    sample = fit._sample
     aligned = fit._aligned(new, "the new samples", free=sample)
     name, count, lengths = aligned.dims[sample], aligned.shape[sample], aligned.data.chunks[sample]
     if isinstance(new, list | tuple):

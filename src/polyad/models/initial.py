@@ -13,13 +13,8 @@ from polyad.linalg import Array
 from polyad.models.fit import Fit
 
 
-def given_loadings(
-    init: Any, cells: Cells, rank: int | Mapping[int, int]
-) -> str | dict[int, Array]:
-    """The name of a start method, or (component, level) loadings on the levels that are fitted.
-
-    ``rank`` is the number of components, or that of each mode which has loadings.
-    """
+def given_by_mode(init: Any, labels: Labels) -> str | dict[int, Any]:
+    """The name of a start method, or the loadings as they were given, by position."""
     if init is None or (isinstance(init, str) and init in ("auto", "random")):
         return init or "auto"
     given = init.loadings if isinstance(init, Fit) else init
@@ -27,8 +22,20 @@ def given_loadings(
         given = dict(enumerate(given))
     if not isinstance(given, Mapping) or not given:
         raise InputError(f"init must be 'auto', 'random', a fit, or loadings by mode, not {init!r}")
+    return labels.by_position(given, "init")
+
+
+def given_loadings(
+    init: Any, cells: Cells, rank: int | Mapping[int, int]
+) -> str | dict[int, Array]:
+    """The name of a start method, or (component, level) loadings on the levels that are fitted.
+
+    ``rank`` is the number of components, or that of each mode which has loadings.
+    """
+    if isinstance(given := given_by_mode(init, cells.labels), str):
+        return given
     labels, factors = cells.labels, {}
-    for mode, loadings in labels.by_position(given, "init").items():
+    for mode, loadings in given.items():
         if labels.modes[mode] in getattr(loadings, "dims", ()):
             loadings = loadings.transpose(labels.modes[mode], ...)
             labels.require_match(

@@ -13,12 +13,17 @@ from polyad.chunks import chunk_shape
 from polyad.constraints import Block
 from polyad.description import FrozenMap, build
 from polyad.engine import ALGORITHMS, Auto
-from polyad.errors import InputError, whole_number
+from polyad.errors import InputError
 from polyad.labels import Mode
-from polyad.memory import require_memory
 from polyad.models.algorithms import PUBLISHED, Dtld, Published
 from polyad.models.base import Model
-from polyad.models.dependencies import Pattern, dependency_pattern, require_sane_rank
+from polyad.models.checks import (
+    checked_rank,
+    require_enough_cells,
+    require_search_memory,
+    require_three_modes,
+)
+from polyad.models.dependencies import Pattern, dependency_pattern
 from polyad.models.initial import given_loadings
 from polyad.models.multilinear.solve import working_bytes
 from polyad.models.options import Options
@@ -63,22 +68,15 @@ class _Multilinear(Model[ParalindFit]):
         return blocks
 
     def _plan(self, cells: Cells, options: Options, init: Any) -> MultilinearPlan:
-        labels, rank = cells.labels, self._structure()[0]
-        if len(labels.shape) < 3:
-            raise InputError(
-                f"{type(self).__name__} needs an array of three or more modes, and the data have "
-                f"{len(labels.shape)}: their shape is {labels.shape}"
-            )
-        blocks = self._blocks(cells)
-        _require_enough_cells(cells, blocks)
+        require_three_modes(cells, type(self).__name__)
+        rank, blocks = self._structure()[0], self._blocks(cells)
+        require_enough_cells(cells, parameters(blocks))
+        _require_useful_rank(rank, cells.sizes)
         start = given_loadings(init, cells, rank)
         weighted = cells.weights is not None or cells.observed is not None
         compressed = not isinstance(self.algorithm, Published)
-        require_memory(
-            working_bytes(chunk_shape(cells.values), rank, options.starts, weighted, compressed),
-            f"a fit of {rank} components from {options.starts} starts",
-            "lower the rank or the number of starts",
-        )
+        size = working_bytes(chunk_shape(cells.values), rank, options.starts, weighted, compressed)
+        require_search_memory(size, rank, options.starts)
         return MultilinearPlan(self, self.algorithm, cells, blocks, options, start)
 
 
@@ -117,8 +115,7 @@ class Parafac(_Multilinear):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._set(rank=whole_number(self.rank, "rank"))
-        require_sane_rank(self.rank)
+        self._set(rank=checked_rank(self.rank))
 
     def _structure(self) -> tuple[int, Mapping[Mode, Pattern]]:
         return self.rank, {}
@@ -176,16 +173,7 @@ class Paralind(_Multilinear):
         return self.rank, self.dependencies
 
 
-def _require_enough_cells(cells: Cells, blocks: Sequence[Block]) -> None:
-    sizes, rank = [int(block.axis.used.sum()) for block in blocks], blocks[0].rank
-    observed = int(cells.counts[0].sum())
-    if observed < prod(cells.labels.shape):
-        unknowns = parameters(blocks)
-        if observed < unknowns:
-            raise InputError(
-                f"too few observed cells: there are {observed}, and {rank} components have "
-                f"{unknowns} parameters"
-            )
+def _require_useful_rank(rank: int, sizes: Sequence[int]) -> None:
     if rank > prod(sizes) // max(sizes):
         raise InputError(
             f"too few observed cells for rank {rank}: {prod(sizes) // max(sizes)} components "

@@ -10,7 +10,7 @@ import xarray as xr
 
 from polyad.cells import Cells
 from polyad.engine import StopReason
-from polyad.labels import ByMode, Stored, listed
+from polyad.labels import ByMode, Stored, counted, listed
 from polyad.linalg import Array, product, sum_of_components
 from polyad.models.algorithms import Dtld, Published
 from polyad.models.fit import Fit, Projection, Record, cell_arrays
@@ -131,25 +131,31 @@ class ParalindFit(Fit):
         names = {mode: f"dependency_{mode}" for mode in range(len(self.modes))}
         return {mode: self.arrays[name][1] for mode, name in names.items() if name in self.arrays}
 
+    def _widths(self) -> list[int]:
+        """How many profiles each mode has."""
+        matrices = self._dependencies()
+        return [len(matrices.get(mode, range(self.rank))) for mode in range(len(self.modes))]
+
     def _modelled(self) -> Array:
         return sum_of_components(self._factors())
 
     def _project(self, cells: Cells) -> Projection:
-        sample = self.labels.position(self.sample_mode)
-        constraints = [c for c in self.model.constraints_by_mode(self.labels)[sample] if c.by_level]
+        sample = self._sample
         matrix = self._dependencies().get(sample)
         factors = self._factors()
-        scores, loss = project(cells, factors, sample, matrix, constraints)
+        scores, loss = project(cells, factors, sample, matrix, self._sample_constraints())
         shared = scores if matrix is None else profiles(scores, matrix)
-        return Projection(
-            cells.labels.restore(scores.T, sample, "component", name="scores"),
-            cells.labels.restore(shared.T, sample, "profile", name="profiles"),
-            cells.labels.restore(loss, sample, name="loss"),
+        return Projection.of(
+            cells.labels,
+            sample,
+            scores.T,
+            loss,
             lambda: sum_of_components([*factors[:sample], scores, *factors[sample + 1 :]]),
+            profiles=cells.labels.restore(shared.T, sample, "profile", name="profiles"),
         )
 
     def _title(self) -> str:
-        return f"{self.model.name.upper()} with {self.rank} component{'s' * (self.rank != 1)}"
+        return f"{self.model.name.upper()} with {counted(self.rank, 'component')}"
 
     def _own_facts(self) -> dict[str, str]:
         widths = [f"{self.modes[m]} {len(matrix)}" for m, matrix in self._dependencies().items()]
@@ -182,7 +188,7 @@ class ParalindFit(Fit):
             left = self.rank - len(surplus)
             notes.append(
                 f"{_subject(surplus)} surplus, fitting no more than noise would. "
-                + (f"Try {left} component{'s' * (left != 1)}." if left else "No component is left.")
+                + (f"Try {counted(left, 'component')}." if left else "No component is left.")
             )
         if "weights" not in self.arrays and (share := mean_weight(self)) < 1:
             whole = product([own @ own.T for own in map(np.nan_to_num, self._factors())]).sum()
@@ -198,11 +204,14 @@ class ParalindFit(Fit):
                 "scale of one block's loadings against another's is arbitrary. Measure some cells "
                 "that link them."
             )
-        return notes + explanations(self.summary_verdict, self.modes) + self._slab_notes()
+        notes += explanations(self.summary_verdict, self.modes)
+        for mode, width in enumerate(self._widths()):
+            notes += self._thin_slab_notes(mode, width)
+        return notes
 
     def verdict(self, most_unknowns: int) -> Verdict | None:
         """Which components are unique, unless that needs a larger Jacobian. See ``uniqueness``."""
-        modes, sample = fitted_modes(self), self.labels.position(self.model.sample_mode)
+        modes, sample = fitted_modes(self), self._sample
         return judge(modes, sample, cell_noise(self), self.surplus, most_unknowns)
 
     @cached_property
@@ -214,19 +223,6 @@ class ParalindFit(Fit):
     def full_verdict(self) -> Verdict | None:
         """The verdict, if it is within the limit of ``uniqueness``."""
         return self.summary_verdict or self.verdict(MOST_UNKNOWNS)
-
-    def _slab_notes(self) -> list[str]:
-        notes = []
-        for mode, name in enumerate(self.modes):
-            counts = self.arrays[f"observed_{mode}"][1]
-            width = len(self._dependencies().get(mode, range(self.rank)))
-            if len(sparse := np.flatnonzero((counts > 0) & (counts < width))):
-                levels = self.labels.name_levels(mode, sparse)
-                notes.append(
-                    f"Fewer than {width} cells are observed for {name} {levels}, so the data do "
-                    "not determine the loadings there."
-                )
-        return notes
 
 
 def _subject(components: Sequence[int]) -> str:

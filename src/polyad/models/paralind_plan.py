@@ -69,7 +69,7 @@ class MultilinearPlan(Plan[ParalindFit]):
                 factors[mode] = block.project(factors[mode], estimated.get(mode), hold=True)[0]
         matrices = {mode: matrix[0] for mode, matrix in estimated.items()}
         solution = standardise([factor[0] for factor in factors], matrices, blocks, sample)
-        observed = int(cells.counts[0].sum())
+        observed = cells.count
         noise = Noise(operand, solution.loadings, record.loss, observed, parameters(blocks))
         free = [mode for mode, block in enumerate(blocks) if block.pattern is None]
         surplus = redundant = redundant_components(noise.loadings, free, record.loss / record.total)

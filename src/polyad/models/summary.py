@@ -8,6 +8,7 @@ import numpy as np
 
 from polyad.adjust import summary
 from polyad.engine import StopReason
+from polyad.labels import counted
 
 if TYPE_CHECKING:
     from polyad.models.fit import Fit
@@ -27,14 +28,13 @@ def common_facts(fit: "Fit") -> dict[str, str]:
     }
     shape = " × ".join(f"{size} {mode}" for mode, size in zip(fit.modes, fit.labels.shape))
     agreed = sum(row[3] for row in record.starts)
-    missing = 1 - fit.arrays["observed_0"][1].sum() / np.prod(fit.labels.shape, dtype=float)
+    missing = 1 - fit._counts[0].sum() / np.prod(fit.labels.shape, dtype=float)
     shape += ", weighted" if "weights" in fit.arrays else ""
     bound = zip(fit.modes, fit.model.constraints_by_mode(fit.labels))
     described = {
         "Data": shape + (f", {100 * missing:.3g}% missing" if missing else ""),
         "Preprocess": ", then ".join(
-            step.phrase(fit.labels, fit.labels.position(fit.sample_mode))
-            for step in fit.model.preprocess
+            step.phrase(fit.labels, fit._sample) for step in fit.model.preprocess
         ),
         **summary.facts(fit._adjustments),
         **fit._own_facts(),
@@ -45,7 +45,7 @@ def common_facts(fit: "Fit") -> dict[str, str]:
     return {
         **{name: text for name, text in described.items() if text},
         "Explained": f"{fit.explained:.4%} (loss {fit.loss:.7g})",
-        "Stopped": f"{reasons[fit.stop_reason]} ({steps} step{'s' * (steps != 1)})",
+        "Stopped": f"{reasons[fit.stop_reason]} ({counted(steps, 'step')})",
         "Starts": f"{agreed} of {len(record.starts)} agreed on this solution",
     }
 

@@ -103,7 +103,7 @@ def scores(fit: Any, components: Sequence[int] | None = None, *, ax: Axes | None
     require_result(fit, "Fit", "model.fit")
     if components is None:
         return loadings(fit, fit.sample_mode, ax=ax)
-    array, why = fit.scores, doubts(fit, fit.labels.position(fit.sample_mode))
+    array, why = fit.scores, doubts(fit, fit._sample)
     if np.shape(components) != (2,):
         raise InputError(f"components must be a pair such as (0, 1), not {components!r}")
     pair = [checked_component(own, array.shape[1]) for own in components]

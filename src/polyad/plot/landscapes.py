@@ -150,7 +150,7 @@ def residuals(fit: Any, data: Any, mode: Mode | None = None, *, ax: Axes | None 
 def residual_levels(fit: Any, sums: xr.DataArray, ax: Axes) -> Axes:
     """Draw the same from each level's Σ w e²."""
     (mode,) = sums.dims
-    counts = fit.arrays[f"observed_{fit.modes.index(mode)}"][1]
+    counts = fit._counts[fit.modes.index(mode)]
     levels = Levels.of(sums, mode, discrete=mode == fit.sample_mode)
     levels.draw(ax, np.sqrt(sums.values / np.where(counts > 0, counts, np.nan)), 0)
     levels.mark(ax)

@@ -82,8 +82,8 @@ class Evidence:
     @property
     def worst_sample(self) -> int:
         """The position of the sample with the largest mean squared residual."""
-        mode = self.fit.labels.position(self.fit.sample_mode)
-        counts = self.fit.arrays[f"observed_{mode}"][1]
+        mode = self.fit._sample
+        counts = self.fit._counts[mode]
         return int(
             np.where(counts > 0, self.sums[mode].values / np.maximum(counts, 1), -1).argmax()
         )

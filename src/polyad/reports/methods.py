@@ -9,6 +9,7 @@ import tomlkit
 
 from polyad.description import plain
 from polyad.io.model_file import FORMAT, ModelFile
+from polyad.labels import counted
 from polyad.models import Fit
 from polyad.version import __version__
 
@@ -39,7 +40,7 @@ def paragraph(fit: Fit) -> str:
         if "Constraints" in facts
         else "No mode was constrained",
         *(f"{name}: {text}" for name, text in facts.items() if name not in TOLD_IN_WORDS),
-        f"The search had {len(starts)} start{'s' * (len(starts) != 1)} (seed {options.seed}), a "
+        f"The search had {counted(len(starts), 'start')} (seed {options.seed}), a "
         f"relative tolerance of {options.tol:g} and a limit of {options.max_iter} steps",
         len(starts) > 1 and f"The best solution was found by {starts['agrees'].sum()} of them",
         f"The fit {'converged' if fit.converged else f'did not converge ({fit.stop_reason})'}, "

@@ -92,7 +92,7 @@ def _tables(evidence: Evidence) -> list[dict[str, Any]]:
 
 def _table(evidence: Evidence, heading: str, array: xr.DataArray) -> dict[str, Any]:
     fit, found = evidence.fit, evidence.outliers
-    why = doubts(fit, fit.modes.index(fit.sample_mode))[:MOST_COLUMNS]
+    why = doubts(fit, fit._sample)[:MOST_COLUMNS]
     odd = np.zeros(len(array), bool) if isinstance(found, str) else found.table["outlier"]
     cells = (
         ["" if np.isnan(value) else f"{value + 0:.5g}" for value in row]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import xarray as xr
@@ -11,8 +11,8 @@ from polyad.cells import Cells
 from polyad.constraints import Axis, Block
 from polyad.engine import StopReason
 from polyad.errors import InputError
-from polyad.labels import Labels, listed
-from polyad.linalg import Array, without
+from polyad.labels import Labels, counted, listed
+from polyad.linalg import Array
 from polyad.models.drift.layout import Layout, Parts
 from polyad.models.drift.notes import cautions, determinacy
 from polyad.models.drift.precision import delay_errors
@@ -21,6 +21,7 @@ from polyad.models.drift.project import project
 from polyad.models.drift.timeline import Timeline, in_steps
 from polyad.models.fit import Fit, Projection
 from polyad.models.multilinear.health import degeneracy_warning
+from polyad.models.projection import require_covered, sample_losses
 
 if TYPE_CHECKING:
     from polyad.models.drift.model import DriftModel
@@ -124,7 +125,7 @@ class DriftFit(Fit):
         ]
         blocks = [Block(axis, self.rank) for axis in axes]
         line = self.line.at(self.line.times[axes[along].used])
-        counts = self.arrays["observed_0"][1] if cells is None else cells.counts[0]
+        counts = self._counts[0] if cells is None else cells.counts[0]
         return Layout(along, by, self.model.synchronized, line, blocks, int(counts.sum()))
 
     def parts(self, layout: Layout, weight: float = 1.0, unknown: int | None = None) -> Parts:
@@ -157,25 +158,21 @@ class DriftFit(Fit):
         """The values, overwritten on the levels without loadings of all modes but ``kept``."""
         for mode in range(values.ndim):
             if mode != kept:
-                np.moveaxis(values, mode, 0)[self.arrays[f"observed_{mode}"][1] == 0] = fill
+                np.moveaxis(values, mode, 0)[self._counts[mode] == 0] = fill
         return values
 
     def _project(self, cells: Cells) -> DriftProjection:
-        sample = self.labels.position(self.sample_mode)
+        sample = self._sample
         if sample == self.model.roles(self.labels)[0]:
             raise InputError(
                 f"the samples of this fit are on {self.sample_mode!r}, the mode along which "
                 "profiles move; fit it with sample_mode= set to the mode that holds the samples"
             )
         cells = cells.holding(self._blanked(cells.values.copy(), np.nan, sample))
-        if not cells.counts[0].any():
-            raise InputError(
-                "too few observed cells: the new samples have none that the fit covers"
-            )
+        require_covered(cells.counts[0])
         layout = self.layout(cells)
-        bound = [c for c in self.model.constraints_by_mode(self.labels)[sample] if c.by_level]
         blocks = [*layout.blocks]
-        blocks[sample] = Block(cells.axis(sample), self.rank, bound)
+        blocks[sample] = Block(cells.axis(sample), self.rank, self._sample_constraints())
         layout = replace(layout, blocks=blocks)
         operand = layout.merged(cells.operand())
         weight = mean_weight(operand)
@@ -189,16 +186,9 @@ class DriftFit(Fit):
             delays = layout.on_all_levels(parts.delays[0], 0.0)
             errors = layout.on_all_levels(own, np.nan)
         modelled = self._for_samples(scores, delays, sample)
-        squares = (cells.values - modelled) ** 2 * (1.0 if cells.weights is None else cells.weights)
-        loss = np.nansum(squares, axis=tuple(without(range(squares.ndim), sample)))
-        reports: dict[str, Any] = self._reports(cells.labels, delays, errors)
-        return DriftProjection(
-            cells.labels.restore(scores.T, sample, "component", name="scores"),
-            cells.labels.restore(scores.T, sample, "profile", name="profiles"),
-            cells.labels.restore(loss, sample, name="loss"),
-            lambda: modelled,
-            **reports,
-        )
+        loss = sample_losses(cells, modelled, sample)
+        reports = self._reports(cells.labels, delays, errors)
+        return DriftProjection.of(cells.labels, sample, scores.T, loss, lambda: modelled, **reports)
 
     def _for_samples(self, scores: Array, delays: Array, sample: int) -> Array:
         """The model's value for every cell of other samples."""
@@ -212,14 +202,13 @@ class DriftFit(Fit):
         )
 
     def _title(self) -> str:
-        plural = "s" * (self.rank != 1)
-        return f"{self.model.name.capitalize()} PARAFAC with {self.rank} component{plural}"
+        return f"{self.model.name.capitalize()} PARAFAC with {counted(self.rank, 'component')}"
 
     def _own_facts(self) -> dict[str, str]:
         (along, by), segments = self.model.roles(self.labels), len(self.line.nodes) - 1
         text = f"along {self.modes[along]}, by {listed([self.modes[mode] for mode in by])}, "
         text += "synchronised" if self.model.synchronized else "for each component"
-        text += f", over {segments} segment{'s' * (segments != 1)}" * bool(segments)
+        text += f", over {counted(segments, 'segment')}" * bool(segments)
         delays, errors = (self.line.step * own for own in self._delays)
         known = ~np.isnan(errors)
         facts = {"Warps" if segments else "Shifts": text}

@@ -15,7 +15,9 @@ from polyad.labels import Labels, Mode
 from polyad.linalg import Array
 from polyad.memory import require_memory
 from polyad.models.base import Model
-from polyad.models.dependencies import require_sane_rank
+from polyad.models.checks import (
+    checked_rank,
+)
 from polyad.models.drift.fit import DriftFit
 from polyad.models.drift.layout import Layout, Parts
 from polyad.models.drift.plan import DriftPlan
@@ -42,8 +44,7 @@ class DriftModel(Model[DriftFit]):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._set(rank=whole_number(self.rank, "rank"))
-        require_sane_rank(self.rank)
+        self._set(rank=checked_rank(self.rank))
         several = isinstance(self.by, list | tuple)
         by = tuple(self.by) if several else (self.by,)
         if not by or not all(isinstance(mode, str | Integral) for mode in (self.along, *by)):
@@ -108,7 +109,7 @@ class DriftModel(Model[DriftFit]):
         line = self._timeline(cells, along, bound[along])
         bound[along] = tuple(c for c in bound[along] if not isinstance(c, Smooth))
         blocks = [Block(cells.axis(mode), self.rank, own) for mode, own in enumerate(bound)]
-        fitted, observed = line.at(line.times[blocks[along].axis.used]), int(cells.counts[0].sum())
+        fitted, observed = line.at(line.times[blocks[along].axis.used]), cells.count
         layout = Layout(along, by, self.synchronized, fitted, blocks, observed)
         require_attainable(layout)
         if layout.groups < 2:

@@ -9,7 +9,7 @@ import xarray as xr
 from polyad.cells import Cells
 from polyad.engine import StopReason
 from polyad.errors import InputError
-from polyad.labels import listed
+from polyad.labels import counted, listed
 from polyad.linalg import Array, norms, unit_rows
 from polyad.models.fit import Projection
 from polyad.models.mcr.given import as_runs
@@ -120,24 +120,21 @@ class McrFit(RaggedFit):
 
     def _project(self, cells: Cells) -> McrProjection:
         sample, varying = self.model.roles(self.labels)
-        runs, spectra, restore = (
-            Runs.of(cells, sample, varying),
-            self.factors()[1],
-            cells.labels.restore,
-        )
+        runs, spectra = Runs.of(cells, sample, varying), self.factors()[1]
         constraints = self.model.on_concentrations(self.labels)
         profiles, loss = project(cells, runs, spectra, constraints, self.model.kinetics)
-        scores = restore(runs.areas(profiles), sample, "component", name="scores")
-        return McrProjection(
-            scores,
-            scores.rename(component="profile").rename("profiles"),
-            restore(loss, sample, name="loss"),
+        labelled = cells.labels.restore(profiles, sample, varying, "component", name="loadings")
+        return McrProjection.of(
+            cells.labels,
+            sample,
+            runs.areas(profiles),
+            loss,
             lambda: runs.product(profiles, spectra),
-            restore(profiles, sample, varying, "component", name="loadings"),
+            concentrations=labelled,
         )
 
     def _title(self) -> str:
-        return f"MCR with {self.rank} component{'s' * (self.rank != 1)}"
+        return f"MCR with {counted(self.rank, 'component')}"
 
     def _own_facts(self) -> dict[str, str]:
         absent = [f"{listed(own)} from {run}" for run, own in (self.model.absent or {}).items()]

@@ -11,10 +11,9 @@ from polyad.description import numbers
 from polyad.errors import InputError
 from polyad.labels import Labels, Mode, default_modes, position, show
 from polyad.linalg import Array
-from polyad.models.fit import Fit
-from polyad.models.initial import given_loadings
+from polyad.models.initial import given_by_mode, given_loadings
 from polyad.models.mcr.runs import Runs, RunsBlock
-from polyad.models.ragged import is_sample_list
+from polyad.models.padding import is_sample_list
 
 
 def as_runs(data: Any, weights: Any, sample: Mode) -> tuple[Any, Any]:
@@ -69,12 +68,9 @@ def given_start(
 ) -> str | tuple[Array | None, Array | None]:
     """The name of a start method, or concentrations and spectra of which one may be lacking."""
     sample, varying, channel = runs.modes
-    rank, given = block.rank, init.loadings if isinstance(init, Fit) else init
-    if isinstance(given, list | tuple):
-        given = dict(enumerate(given))
-    if not isinstance(given, Mapping):
-        return str(given_loadings(init, cells, rank))
-    given = cells.labels.by_position(given, "init")
+    rank, given = block.rank, given_by_mode(init, cells.labels)
+    if isinstance(given, str):
+        return given
     spectra = profiles = None
     if channel in given:
         found = given_loadings({channel: given[channel]}, cells, rank)

@@ -9,11 +9,13 @@ import numpy as np
 from polyad.cells import Cells
 from polyad.constraints import Block, Closure, Constraint, Fixed, NonNeg
 from polyad.description import FrozenMap
-from polyad.errors import InputError, whole_number
+from polyad.errors import InputError
 from polyad.labels import Labels, listed
 from polyad.linalg import Array
-from polyad.memory import require_memory
-from polyad.models.dependencies import require_sane_rank
+from polyad.models.checks import (
+    checked_rank,
+    require_search_memory,
+)
 from polyad.models.mcr.fit import McrFit
 from polyad.models.mcr.given import absent_cells, as_runs, given_start
 from polyad.models.mcr.kinetics import Kinetics
@@ -69,8 +71,7 @@ class Mcr(RaggedModel[McrFit]):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._set(rank=whole_number(self.rank, "rank"))
-        require_sane_rank(self.rank)
+        self._set(rank=checked_rank(self.rank))
         if self.kinetics is not None:
             self._set(kinetics=Kinetics.of(self.kinetics))
             if self.rank < len(species := self.kinetics.absorbing):
@@ -159,7 +160,7 @@ class Mcr(RaggedModel[McrFit]):
         return ReactionPlan.of(McrPlan(self, cells, runs, blocks, options, start), init)
 
     def _require_room(self, cells: Cells, runs: Runs, options: Options) -> None:
-        rank, observed = self.rank, int(cells.counts[0].sum())
+        rank, observed = self.rank, cells.count
         rows, channels = int(runs.observed.sum()), np.count_nonzero(cells.counts[runs.modes[2]])
         free = rank - (len(self.kinetics.absorbing) if self.kinetics else 0)
         if rank > rows or free > channels or observed < rank * (channels - free) + free * rows:
@@ -168,8 +169,4 @@ class Mcr(RaggedModel[McrFit]):
                 f"{channels} channels"
             )
         each = (runs.observed.size + channels) * rank * (COPIES_OF_FACTORS + 5 * rank)
-        require_memory(
-            8.0 * options.starts * each,
-            f"a fit of {rank} components from {options.starts} starts",
-            "lower the rank or the number of starts",
-        )
+        require_search_memory(8.0 * options.starts * each, rank, options.starts)

@@ -8,13 +8,13 @@ import numpy as np
 from polyad.cells import Cells
 from polyad.constraints import Block, Constraint, Fixed, NonNeg
 from polyad.engine import Als, Point, Problem, State, search
-from polyad.errors import InputError
 from polyad.linalg import Array, per_level, solve_rows
 from polyad.models.mcr.kinetics import Kinetics
 from polyad.models.mcr.runs import Runs
 from polyad.models.mcr.unfolded import Layout, Unfolded
 from polyad.models.multilinear.problem import evaluate
 from polyad.models.options import Options
+from polyad.models.projection import require_covered, sample_losses
 
 
 class _Profiles(Problem):
@@ -41,7 +41,7 @@ def project(
     kinetics: Kinetics | None,
 ) -> tuple[Array, Array]:
     """The (sample, level, component) concentrations, and each run's loss."""
-    sample, varying, channel = runs.modes
+    sample, varying, _ = runs.modes
     rank, covered = spectra.shape[1], ~np.isnan(spectra).any(axis=1)
     if not covered.all():
         own = np.expand_dims(covered, (sample, varying)) * (
@@ -49,8 +49,7 @@ def project(
         )
         cells = replace(cells, weights=own)
         runs = Runs.of(cells, sample, varying)
-    if not runs.observed.any():
-        raise InputError("too few observed cells: the new samples have none that the fit covers")
+    require_covered(runs.observed)
     block = runs.block(rank, of_any_run(constraints, rank, kinetics))
     used = [cells.counts[mode] > 0 for mode in runs.modes]
     found, short = np.zeros((rank, block.kept.sum())), np.zeros(block.kept.shape, dtype=bool)
@@ -67,10 +66,7 @@ def project(
             spectra[covered].T @ spectra[covered]
         )
     profiles = block.unrolled(found, runs.observed)
-    squares = (runs.product(profiles, spectra) - cells.values) ** 2
-    loss = np.nansum(
-        squares if cells.weights is None else squares * cells.weights, (varying, channel)
-    )
+    loss = sample_losses(cells, runs.product(profiles, spectra), sample)
     profiles[short] = np.nan
     return profiles, loss
 

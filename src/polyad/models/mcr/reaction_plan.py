@@ -119,7 +119,7 @@ class ReactionPlan(McrPlan):
         rows, channels = problem.operand.shape
         directions = np.linalg.matrix_rank(unit_rows(state[0][0]), 1e-7)
         free = self.model.rank - held
-        spare = self.cells.counts[0].sum() - directions * channels - free * rows - len(logs)
+        spare = self.cells.count - directions * channels - free * rows - len(logs)
         variance = record.loss / spare if spare > 0 else np.inf
         course = np.full((*observed.shape, len(self.model.kinetics.species)), np.nan)
         course[observed] = law.solve(logs)[0].T

@@ -13,7 +13,7 @@ from polyad.devices import Large, on_host, space_of
 from polyad.errors import InputError
 from polyad.labels import Labels
 from polyad.linalg import Array
-from polyad.models.ragged import own_positions
+from polyad.models.padding import own_positions
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ import numpy as np
 
 from polyad.cells import Cells
 from polyad.constraints import Axis, Block, Constraint
-from polyad.errors import InputError
 from polyad.linalg import TINY, Array, congruent, khatri_rao, per_level, without
+from polyad.models.projection import require_covered
 from polyad.operands import Dense, Weighted
 
 
@@ -37,10 +37,7 @@ def project(
     else:
         weights = known & ~np.isnan(values)
         weights = weights if cells.weights is None else weights * unfolded(cells.weights)
-        if not weights.any():
-            raise InputError(
-                "too few observed cells: the new samples have none that the fit covers"
-            )
+        require_covered(weights)
         values = np.where(weights > 0, values, 0.0)
         operand = Weighted(values, weights)
     factors = [np.zeros((1, rank, samples)), design[None]]

@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
+from functools import partial
 from math import comb
 
 import numpy as np
@@ -10,7 +11,7 @@ import xarray as xr
 from polyad.cells import Cells
 from polyad.engine import StopReason
 from polyad.errors import ConvergenceWarning
-from polyad.labels import listed
+from polyad.labels import counted, listed
 from polyad.linalg import Array, without
 from polyad.models.fit import Projection
 from polyad.models.multilinear.health import degeneracy_warning, triple_cosines
@@ -19,6 +20,7 @@ from polyad.models.parafac2.multipliers import AGREED
 from polyad.models.parafac2.project import project
 from polyad.models.parafac2.signs import against_the_rest, leans
 from polyad.models.parafac2.slabs import cross_products, modelled
+from polyad.models.projection import sample_losses
 from polyad.models.ragged import RaggedFit
 
 USUALLY_ENOUGH = 4
@@ -92,11 +94,8 @@ class Parafac2Fit(RaggedFit):
     def _project(self, cells: Cells) -> Parafac2Projection:
         sample, varying = roles = self.model.roles(self.labels)
         cross, constraints = self.cross_product.values, self.model.constraints_by_mode(self.labels)
-        variance = self.loss / self.arrays["observed_0"][1].sum()
+        variance = self.loss / self._counts[0].sum()
         scores, profiles = project(cells, self._values(), roles, constraints, cross, variance)
-        squares = (cells.values - self._model_of(scores, profiles)) ** 2
-        squares *= 1.0 if cells.weights is None else cells.weights
-        loss = np.nansum(squares, axis=tuple(without(range(squares.ndim), sample)))
         gap = disagreement(np.moveaxis(np.nan_to_num(profiles), 2, 0)[None], cross[None])[0]
         gap[np.isnan(profiles).all(axis=(1, 2))] = np.nan
         if (wide := gap > max(AGREED, 2 * self.cross_product_gap)).any():
@@ -107,16 +106,19 @@ class Parafac2Fit(RaggedFit):
                 ConvergenceWarning,
                 stacklevel=3,
             )
-        return Parafac2Projection(
-            cells.labels.restore(scores, sample, "component", name="scores"),
-            cells.labels.restore(profiles, sample, varying, "component", name="profiles"),
-            cells.labels.restore(loss, sample, name="loss"),
-            lambda: self._model_of(scores, profiles),
-            cells.labels.restore(gap, sample, name="cross_product_gap"),
+        restore, model = cells.labels.restore, partial(self._model_of, scores, profiles)
+        return Parafac2Projection.of(
+            cells.labels,
+            sample,
+            scores,
+            sample_losses(cells, model(), sample),
+            model,
+            profiles=restore(profiles, sample, varying, "component", name="profiles"),
+            cross_product_gap=restore(gap, sample, name="cross_product_gap"),
         )
 
     def _title(self) -> str:
-        return f"PARAFAC2 with {self.rank} component{'s' * (self.rank != 1)}"
+        return f"PARAFAC2 with {counted(self.rank, 'component')}"
 
     def _own_facts(self) -> dict[str, str]:
         bound = self.model.constraints_by_mode(self.labels)[self.model.roles(self.labels)[1]]

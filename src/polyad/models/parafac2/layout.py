@@ -51,5 +51,5 @@ class Layout:
                 f"Use a rank of at most {columns}"
             )
         plain = cells.weights is None or np.isin(cells.weights, (0, 1)).all()
-        uniform = plain and cells.counts[0].sum() == rows.sum() * columns
+        uniform = plain and cells.count == rows.sum() * columns
         return Layout(varying, (sample, *shared), present, bool(uniform))

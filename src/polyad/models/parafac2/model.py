@@ -1,6 +1,5 @@
 """PARAFAC2."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,13 +9,16 @@ import xarray as xr
 from polyad.cells import Cells
 from polyad.constraints import Block, Closure
 from polyad.description import numbers
-from polyad.errors import InputError, whole_number
+from polyad.errors import InputError
 from polyad.labels import Labels
 from polyad.linalg import Array
-from polyad.memory import require_memory
-from polyad.models.dependencies import require_sane_rank
-from polyad.models.fit import Fit
-from polyad.models.initial import given_loadings
+from polyad.models.checks import (
+    checked_rank,
+    require_enough_cells,
+    require_search_memory,
+    require_three_modes,
+)
+from polyad.models.initial import given_by_mode, given_loadings
 from polyad.models.options import Options
 from polyad.models.parafac2.fit import Parafac2Fit
 from polyad.models.parafac2.layout import Layout
@@ -57,8 +59,7 @@ class Parafac2(RaggedModel[Parafac2Fit]):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._set(rank=whole_number(self.rank, "rank"))
-        require_sane_rank(self.rank)
+        self._set(rank=checked_rank(self.rank))
 
     @staticmethod
     def fit_type() -> type[Parafac2Fit]:
@@ -66,11 +67,7 @@ class Parafac2(RaggedModel[Parafac2Fit]):
 
     def _plan(self, cells: Cells, options: Options, init: Any) -> Parafac2Plan:
         labels, rank = cells.labels, self.rank
-        if len(labels.shape) < 3:
-            raise InputError(
-                "Parafac2 needs an array of three or more modes, or a list of matrices, and the "
-                f"data have {len(labels.shape)}: their shape is {labels.shape}"
-            )
+        require_three_modes(cells, "Parafac2", " or a list of matrices,")
         layout = Layout.of(cells, *self.roles(labels), rank)
         constraints = self.constraints_by_mode(labels)
         rows = layout.present.sum(axis=1)
@@ -86,30 +83,17 @@ class Parafac2(RaggedModel[Parafac2Fit]):
         plan = Parafac2Plan(
             self, cells, layout, blocks, varying, options, _start(init, cells, layout, rank)
         )
-        observed = int(cells.counts[0].sum())
-        if not layout.uniform and observed < min(
-            plan.parameters, np.prod(labels.shape, dtype=float)
-        ):
-            raise InputError(
-                f"too few observed cells: there are {observed}, and {rank} components have "
-                f"{plan.parameters} parameters"
-            )
-        require_memory(
-            plan.working_bytes,
-            f"a fit of {rank} components from {options.starts} starts",
-            "lower the rank or the number of starts",
-        )
+        if not layout.uniform:
+            require_enough_cells(cells, plan.parameters)
+        require_search_memory(plan.working_bytes, rank, options.starts)
         return plan
 
 
 def _start(init: Any, cells: Cells, layout: Layout, rank: int) -> str | dict[int, Array]:
     """As ``given_loadings``, but the varying mode's may be (component, sample, level)."""
-    given = init.loadings if isinstance(init, Fit) else init
-    given = dict(enumerate(given)) if isinstance(given, list | tuple) else given
-    if not isinstance(given, Mapping):
-        return given_loadings(init, cells, rank)
     labels, modes = cells.labels, (layout.others[0], layout.varying)
-    given = labels.by_position(given, "init")
+    if isinstance(given := given_by_mode(init, labels), str):
+        return given
     if np.ndim(own := given.get(layout.varying, ())) != 3:
         return given_loadings(given, cells, rank)
     if isinstance(own, xr.DataArray) and {labels.modes[mode] for mode in modes} <= set(own.dims):

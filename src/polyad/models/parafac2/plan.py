@@ -71,7 +71,7 @@ class Parafac2Plan(Plan[Parafac2Fit]):
     def search(self, operand: Data, monitor: Monitor | None) -> Search:
         problem, options = self.problem(operand), self.options
         if isinstance(self.start, str):
-            freedom = max(int(self.cells.counts[0].sum()) - self.parameters, 1)
+            freedom = max(self.cells.count - self.parameters, 1)
             if isinstance(problem, Coupled):
                 return solve.solve_coupled(
                     problem, options, self.start == "random", freedom, monitor

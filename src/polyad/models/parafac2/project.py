@@ -8,7 +8,6 @@ import numpy as np
 from polyad.cells import Cells
 from polyad.constraints import Block, Constraint
 from polyad.engine import Rule, State, StopReason
-from polyad.errors import InputError
 from polyad.labels import spread
 from polyad.linalg import TINY, Array, component_sizes, norms, solve_rows
 from polyad.models.parafac2.coupled import OWN, Coupled, root
@@ -19,6 +18,7 @@ from polyad.models.parafac2.relay import Relay
 from polyad.models.parafac2.signs import CLEAR_GAIN, best_signs, leans, sample_signs
 from polyad.models.parafac2.slabs import Slabs, mixed
 from polyad.models.parafac2.varying import Varying
+from polyad.models.projection import require_covered
 
 RULE = Rule(tol=1e-12, max_iter=2000)
 
@@ -76,8 +76,7 @@ def _covered(cells: Cells, loadings: Sequence[Array], roles: tuple[int, int]) ->
             kept = spread(((mode,), np.where(unknown, 0.0, 1.0)), len(loadings))
             weights = kept if weights is None else weights * kept
     cells = replace(cells, weights=weights)
-    if not cells.counts[0].any():
-        raise InputError("too few observed cells: the new samples have none that the fit covers")
+    require_covered(cells.counts[0])
     return cells
 
 

@@ -10,8 +10,8 @@ from polyad.cells import Cells
 from polyad.constraints import Block, Constraint, NonNeg
 from polyad.errors import InputError
 from polyad.linalg import Array, identity
+from polyad.models.padding import own_positions
 from polyad.models.parafac2.layout import Layout
-from polyad.models.ragged import own_positions
 
 
 class Varying:

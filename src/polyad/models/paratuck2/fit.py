@@ -42,30 +42,31 @@ class Paratuck2Fit(CoreFit):
 
     @property
     def parameters(self) -> int:
-        return paratuck2_parameters(self.rank, self._sizes())
+        return paratuck2_parameters(self.rank, self._sizes)
 
     @property
     def slab_weights(self) -> ByMode:
         """The (slab, component) diagonals: D under the first mode, and E under the second."""
-        return _labelled_weights(self.labels, self._parameters())
+        return _labelled_weights(self.labels, self._core_parts())
 
     @property
     def scores(self) -> xr.DataArray:
         """The sample mode's loadings or, if the samples are the slabs, D beside E."""
         if self.sample_mode != self.modes[SLABS]:
             return super().scores
-        return _labelled_scores(self.labels, self._parameters())
+        scores = _side_by_side(self._core_parts())
+        return self.labels.restore(scores, SLABS, "component", name="scores")
 
     def results(self) -> dict[tuple[str, str], xr.DataArray]:
         weights = {("slab_weights", mode): own for mode, own in self.slab_weights.items()}
         return super().results() | weights
 
-    def _parameters(self) -> State:
+    def _core_parts(self) -> State:
         sides = (self.arrays[f"slab_weights_{side}"][1].T[None] for side in range(2))
         return (self.arrays["core"][1][None], *sides)
 
     def _whole_core(self) -> Array:
-        return slab_cores(self._parameters())[0]
+        return slab_cores(self._core_parts())[0]
 
     def _project(self, cells: Cells) -> Projection:
         if self.sample_mode != self.modes[SLABS]:
@@ -73,14 +74,14 @@ class Paratuck2Fit(CoreFit):
         axis = Axis.plain(cells.labels.shape[SLABS])
         core = Rescaled(*(Block(axis, rank, self._sample_constraints()) for rank in self.rank))
         problem = _NewSlabs(core, self._factors(), by_slab(cells, [0, 1]))
-        parameters, loss = problem.solve(self._parameters())
-        scores = _labelled_scores(cells.labels, parameters)
-        return SlabProjection(
-            scores,
-            scores.rename(component="profile").rename("profiles"),
-            cells.labels.restore(loss, SLABS, name="loss"),
+        parameters, loss = problem.solve(self._core_parts())
+        return SlabProjection.of(
+            cells.labels,
+            SLABS,
+            _side_by_side(parameters),
+            loss,
             lambda: expanded(slab_cores(parameters), self._factors())[0],
-            _labelled_weights(cells.labels, parameters),
+            slab_weights=_labelled_weights(cells.labels, parameters),
         )
 
     def _title(self) -> str:
@@ -116,8 +117,8 @@ def _labelled_weights(labels: Labels, parameters: State) -> ByMode:
     return ByMode(labels.modes, array, range(2))
 
 
-def _labelled_scores(labels: Labels, parameters: State) -> xr.DataArray:
-    return labels.restore(np.hstack(parameters[1:])[0].T, SLABS, "component", name="scores")
+def _side_by_side(parameters: State) -> Array:
+    return np.hstack(parameters[1:])[0].T
 
 
 class _NewSlabs(Problem):

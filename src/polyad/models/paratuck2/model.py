@@ -11,6 +11,7 @@ from polyad.engine import Search, State
 from polyad.errors import InputError, whole_number
 from polyad.labels import Labels, Stored
 from polyad.models.base import Model
+from polyad.models.checks import require_enough_cells
 from polyad.models.fit import Record, cell_arrays
 from polyad.models.initial import given_loadings
 from polyad.models.options import Options
@@ -21,7 +22,7 @@ from polyad.models.tucker.core import MOST_DIRECT_CELLS
 from polyad.models.tucker.core_fit import loading_arrays, mixing_array
 from polyad.models.tucker.model import impossible
 from polyad.models.tucker.newton import mixing_modes
-from polyad.models.tucker.plan import CorePlan, require_enough_cells, require_room
+from polyad.models.tucker.plan import CorePlan, require_room
 from polyad.models.tucker.problem import Structure
 from polyad.models.tucker.solve import Start
 from polyad.operands import Data
@@ -76,11 +77,10 @@ class Paratuck2(Model[Paratuck2Fit]):
 
     def _plan(self, cells: Cells, options: Options, init: Any) -> "Paratuck2Plan":
         labels, ranks = cells.labels, self.ranks_by_mode(cells.labels)
-        sizes = [int(np.count_nonzero(counts)) for counts in cells.counts]
-        if reason := impossible(ranks, sizes, labels.modes):
+        if reason := impossible(ranks, cells.sizes, labels.modes):
             raise InputError(reason)
         require_room(cells, ranks, options.starts * sum(self.ranks))
-        require_enough_cells(cells, paratuck2_parameters(self.ranks, sizes))
+        require_enough_cells(cells, paratuck2_parameters(self.ranks, cells.sizes))
         bound = self.constraints_by_mode(labels)
         blocks = {mode: Block(cells.axis(mode), rank, bound[mode]) for mode, rank in ranks.items()}
         core = Rescaled(*(Block(cells.axis(SLABS), rank, bound[SLABS]) for rank in self.ranks))
@@ -93,7 +93,7 @@ def _parameters_of(init: Any, cells: Cells) -> State | None:
     """H, D and E of an earlier fit of as many slabs."""
     if not isinstance(init, Paratuck2Fit) or init.labels.shape != cells.labels.shape:
         return None
-    shared, *sides = init._parameters()
+    shared, *sides = init._core_parts()
     used = cells.counts[SLABS] > 0
     return (shared, *(np.nan_to_num(own[..., used], nan=np.nanmean(abs(own))) for own in sides))
 

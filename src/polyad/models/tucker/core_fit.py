@@ -3,7 +3,6 @@
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -46,11 +45,6 @@ class CoreFit(Fit):
 
     @property
     @abstractmethod
-    def rank(self) -> Any:
-        """The numbers of components."""
-
-    @property
-    @abstractmethod
     def parameters(self) -> int:
         """How many numbers the model is free to take, were there no constraints."""
 
@@ -65,29 +59,19 @@ class CoreFit(Fit):
         stored = {mode: self.arrays.get(f"loadings_{mode}") for mode in range(len(self.modes))}
         return {mode: own[1].T[None] for mode, own in stored.items() if own}
 
-    def _sizes(self) -> list[int]:
-        """How many levels of each mode hold data."""
-        return [
-            int(np.count_nonzero(self.arrays[f"observed_{m}"][1])) for m in range(len(self.modes))
-        ]
-
     def _modelled(self) -> Array:
         return expanded(self._whole_core()[None], self._factors())[0]
 
-    def _sample_constraints(self) -> list[Constraint]:
-        own = self.model.constraints_by_mode(self.labels)[self.labels.position(self.sample_mode)]
-        return [constraint for constraint in own if constraint.by_level]
-
     def _project(self, cells: Cells) -> Projection:
-        sample, factors = self.labels.position(self.sample_mode), self._factors()
+        sample, factors = self._sample, self._factors()
         core = self._whole_core()[None]
         design = np.moveaxis(expanded(core, factors, sample)[0], sample, 0)
         scores, loss = regress(cells, design, sample, self._sample_constraints())
-        labelled = cells.labels.restore(scores.T, sample, "component", name="scores")
-        return Projection(
-            labelled,
-            labelled.rename(component="profile").rename("profiles"),
-            cells.labels.restore(loss, sample, name="loss"),
+        return Projection.of(
+            cells.labels,
+            sample,
+            scores.T,
+            loss,
             lambda: expanded(core, {**factors, sample: scores[None]})[0],
         )
 
@@ -115,12 +99,7 @@ class CoreFit(Fit):
             values = np.linalg.svd(unfolded(expanded(core, triangles), mode)[0], compute_uv=False)
             if (used := int((values > 1e-7 * values[0]).sum())) < len(values):
                 notes.append(f"The model spans only {used} of the {rank} directions of {name}.")
-            counts = self.arrays[f"observed_{mode}"][1]
-            if len(sparse := np.flatnonzero((counts > 0) & (counts < rank))):
-                notes.append(
-                    f"Fewer than {rank} cells are observed for {name} "
-                    f"{self.labels.name_levels(mode, sparse)}, too few to determine the loadings."
-                )
+            notes += self._thin_slab_notes(mode, rank)
         return notes
 
 

@@ -40,14 +40,12 @@ class TuckerFit(CoreFit):
 
     @property
     def parameters(self) -> int:
-        return free_parameters(
-            self.model.ranks_by_mode(self.labels), self._sizes(), self._pattern()
-        )
+        return free_parameters(self.model.ranks_by_mode(self.labels), self._sizes, self._pattern())
 
     @property
     def scores(self) -> xr.DataArray:
         """The sample mode's loadings or, if it is not reduced, each sample's part of the core."""
-        sample = self.labels.position(self.sample_mode)
+        sample = self._sample
         if sample in self._factors():
             return super().scores
         return self.labels.restore(
@@ -117,17 +115,12 @@ class TuckerFit(CoreFit):
         return replace(self, arrays=arrays)
 
     def _project(self, cells: Cells) -> Projection:
-        sample, factors = self.labels.position(self.sample_mode), self._factors()
+        sample, factors = self._sample, self._factors()
         if sample in factors:
             return super()._project(cells)
         core, loss = self._new_core(cells)
-        scores = cells.labels.restore(_rows(core[0], sample), sample, "component", name="scores")
-        return Projection(
-            scores,
-            scores.rename(component="profile").rename("profiles"),
-            cells.labels.restore(_rows(loss, sample).sum(axis=1), sample, name="loss"),
-            lambda: expanded(core, factors)[0],
-        )
+        scores, loss = _rows(core[0], sample), _rows(loss, sample).sum(axis=1)
+        return Projection.of(cells.labels, sample, scores, loss, lambda: expanded(core, factors)[0])
 
     def _new_core(self, cells: Cells) -> tuple[Array, Array]:
         """The core of new samples, and the loss of each slab: one regression for each."""

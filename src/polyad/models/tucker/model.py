@@ -11,11 +11,12 @@ from polyad.cells import Cells
 from polyad.constraints import Block, Constraint, Orthogonal
 from polyad.description import FrozenMap, build, numbers
 from polyad.engine import Search
-from polyad.errors import InputError, whole_number
+from polyad.errors import InputError
 from polyad.labels import Labels
 from polyad.linalg import Array, without
 from polyad.models.base import Model
-from polyad.models.dependencies import Pattern, require_sane_rank
+from polyad.models.checks import checked_rank, require_enough_cells
+from polyad.models.dependencies import Pattern
 from polyad.models.fit import Record, cell_arrays
 from polyad.models.initial import given_loadings
 from polyad.models.options import Options
@@ -25,7 +26,7 @@ from polyad.models.tucker.core_fit import loading_arrays, mixing_array
 from polyad.models.tucker.equations import Layout
 from polyad.models.tucker.fit import TuckerFit, free_parameters
 from polyad.models.tucker.newton import mixing_modes
-from polyad.models.tucker.plan import CorePlan, require_enough_cells, require_room
+from polyad.models.tucker.plan import CorePlan, require_room
 from polyad.models.tucker.problem import Structure
 from polyad.models.tucker.products import View, reduced
 from polyad.models.tucker.solve import Start
@@ -137,7 +138,7 @@ class Tucker(Model[TuckerFit]):
             )
         ranks, pattern = self.ranks_by_mode(labels), self.pattern(labels)
         used = [counts > 0 for counts in cells.counts]
-        sizes, patterned = [int(own.sum()) for own in used], not np.isnan(pattern).all()
+        sizes, patterned = cells.sizes, not np.isnan(pattern).all()
         if reason := impossible(ranks, sizes, labels.modes, patterned):
             raise InputError(reason)
         require_room(cells, ranks, options.starts)
@@ -176,8 +177,7 @@ def impossible(
 
 
 def _rank(given: Any) -> int:
-    require_sane_rank(rank := whole_number(given, "each of ranks"))
-    return rank
+    return checked_rank(given, "each of ranks")
 
 
 def _described_core(given: Any) -> Pattern | str | None:

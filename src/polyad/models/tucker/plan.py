@@ -7,7 +7,6 @@ from typing import Any
 
 from polyad.cells import Cells
 from polyad.engine import Monitor, Problem, Search, State
-from polyad.errors import InputError
 from polyad.linalg import Array
 from polyad.memory import require_memory
 from polyad.models.base import Model
@@ -49,15 +48,6 @@ class CorePlan(Plan[F]):
             elif mode not in factors and core.free:
                 parameters = (parameters[0] - parameters[0].mean(axis=mode + 1, keepdims=True),)
         return (*factors.values(), *parameters)
-
-
-def require_enough_cells(cells: Cells, unknowns: int) -> None:
-    """Raise if gaps leave fewer cells than the model has parameters."""
-    observed = int(cells.counts[0].sum())
-    if observed < min(unknowns, prod(cells.labels.shape)):
-        raise InputError(
-            f"too few observed cells: there are {observed}, and the model has {unknowns} parameters"
-        )
 
 
 def require_room(cells: Cells, ranks: Mapping[int, int], starts: int) -> None:
