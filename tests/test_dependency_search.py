@@ -12,6 +12,7 @@ import polyad
 from polyad import find_dependencies
 from polyad.diagnostics import dependency_structure as structures
 from polyad.diagnostics.dependency_proposals import groupings
+from polyad.models.identify.dimension import free_parameters
 
 pytestmark = pytest.mark.filterwarnings("error::polyad.ConvergenceWarning")
 NAN = np.nan
@@ -152,7 +153,7 @@ def test_parameters_are_the_rank_of_a_numerical_jacobian(sizes, structure, rank)
     point = np.random.default_rng(0).standard_normal(sum(map(np.prod, shapes)))
     jacobian = [model(point + step) - model(point) for step in np.eye(len(point))]
     expected = np.linalg.matrix_rank(np.array(jacobian), tol=1e-8)
-    assert structures.free_parameters(structure, sizes, rank) == expected
+    assert free_parameters(structure, sizes, rank) == expected
 
 
 @given(st.integers(0, 10**6), st.booleans())

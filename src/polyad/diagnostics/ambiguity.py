@@ -16,7 +16,7 @@ from polyad.linalg import TINY, Array, norms
 from polyad.models.identify.bands import equivalent_solutions
 from polyad.models.identify.mixings import Mixings
 from polyad.models.identify.modes import FittedMode, cosines_of
-from polyad.models.identify.of_fit import headline, mean_weight
+from polyad.models.identify.of_fit import cell_noise, headline
 from polyad.models.identify.verdict import BOUNDED, NOT_UNIQUE, UNIQUE, Freedom, Verdict, freedom
 from polyad.models.mcr.fit import McrFit
 from polyad.models.mcr.project import of_any_run
@@ -120,12 +120,9 @@ def _envelopes(
     fit: McrFit, modes: Sequence[FittedMode], blocks: tuple[RunsBlock, Block], groups: list[Array]
 ) -> dict[int, Array]:
     """By mode, the lowest and highest loadings among the equivalent solutions."""
-    runs, rank = fit.runs(), fit.rank
-    rows, channels = (len(block.axis.points) for block in blocks)
-    spare = fit._counts[0].sum() - rank * (rows + channels - rank)
+    runs = fit.runs()
     # Padding is no gap, so it does not thin the information.
-    weight = mean_weight(fit) / runs.observed[np.ix_(*map(runs.observed.any, (1, 0)))].mean()
-    noise = fit.loss / spare / weight if spare > 0 else 0.0
+    noise = cell_noise(fit) * runs.observed[np.ix_(*map(runs.observed.any, (1, 0)))].mean()
     fitted = [np.nan_to_num(fit.scores.values).T, *(own.loadings for own in modes)]
     bands = [np.array([own, own]) for own in fitted]
     for mixings in _mixings(modes, groups, noise, blocks[0].pinned | blocks[1].pinned):

@@ -18,8 +18,9 @@ from polyad.errors import InputError, UniquenessWarning, whole_number
 from polyad.labels import listed, show
 from polyad.linalg import TINY, Array, frozen, product, unit_rows, without
 from polyad.models import Fit, ParalindFit
-from polyad.models.identify.of_fit import fitted_modes, spare_cells
+from polyad.models.identify.of_fit import fitted_modes
 from polyad.models.identify.verdict import SURFACE, Verdict
+from polyad.models.tucker.core_fit import CoreFit
 
 DETECTION = 3.3
 """Standard errors between a blank and the limit of detection: 5% of each kind of false result."""
@@ -173,7 +174,7 @@ class Calibration:
         mixes = np.pad(self.mix, [(0, 0), (0, len(unexpected) - self.mix.shape[1])])
         together, alone = score_errors(fit, mixes, unexpected)
         sensitivity = 1 / (together * abs(self.lines[0]) + TINY)
-        noise = np.sqrt(fit.loss / max(spare_cells(fit), 1))
+        noise = np.sqrt(fit.loss / max(fit._spare_cells, 1))
         # The line itself is uncertain at zero concentration only if it has an intercept.
         amounts = np.where(np.isnan(self._errors), np.nan, self.known.values)
         count, free = (~np.isnan(amounts)).sum(axis=0), self.lines[1] != 0
@@ -269,7 +270,7 @@ def calibrate(fit: Fit, y: Any, *, intercept: bool | None = None) -> Calibration
 
 def _require_amounts(fit: Any) -> None:
     """Raise unless the scores can stand for amounts."""
-    if not isinstance(fit, Fit) or fit.model.name in ("tucker", "paratuck2"):
+    if not isinstance(fit, Fit) or isinstance(fit, CoreFit):
         raise InputError(
             f"calibrate needs a fit with a score for each analyte, such as one of PARAFAC or "
             f"PARALIND, not a {type(fit).__name__}"

@@ -10,21 +10,17 @@ from polyad.cells import Cells
 from polyad.diagnostics.comparison import factors_of
 from polyad.diagnostics.core_consistency import consistency
 from polyad.diagnostics.cross_validation import FOLDS, SEARCH, deal_cells, predict_folds
-from polyad.diagnostics.dependency_structure import free_parameters
 from polyad.diagnostics.refitting import fit_quietly
 from polyad.diagnostics.split_half import SplitHalf, compare_halves
 from polyad.engine.tasks import run_all
-from polyad.linalg import Array, parameter_count
+from polyad.linalg import Array
 from polyad.models import Fit, Model, ParalindFit
 from polyad.models.options import Options
-from polyad.models.tucker.core_fit import CoreFit
 
 SCREENING_STEPS, THOROUGH_STEPS = 16, 1000
 SLOW_SCREENING_STEPS = 100
 """For the models whose starts are not direct solutions."""
 VALIDATION_STEPS = 200
-COUNTED = ("loadings_", "delays")
-"""The arrays that hold the parameters of a model that has no count of its own."""
 ENOUGH_HELD_OUT = 10_000
 # Losses below this share of the total differ by where their fits stopped, not by their models.
 NEGLIGIBLE_LOSS = 1e-13
@@ -37,6 +33,7 @@ class Candidate:
     model: Model[Any]
     fit: Fit
     parameters: int
+    """Those of its components."""
     core_consistency: float
     """NaN unless the model is PARAFAC or PARALIND."""
     thorough: bool = False
@@ -92,9 +89,7 @@ class Examiner:
         return [Candidate(**own) for own in found[::-1]]
 
     def _screened(self, model: Model[Any]) -> Candidate:
-        direct = model.fit_type() is ParalindFit or (
-            model.name == "tucker" and not model.constraints
-        )
+        direct = model.fit_type() is ParalindFit or (model.multilinear and not model.constraints)
         steps = SCREENING_STEPS if direct else SLOW_SCREENING_STEPS
         return self._fitted(model, replace(self._quick, max_iter=steps))
 
@@ -112,20 +107,7 @@ class Examiner:
         fit = fit_quietly(model, self.cells, options, init)
         multilinear = isinstance(fit, ParalindFit)
         core = consistency(fit, fit.working_cells(self.cells)) if multilinear else np.nan
-        return Candidate(model, fit, self._parameters(fit), core)
-
-    def _parameters(self, fit: Any) -> int:
-        if isinstance(fit, CoreFit):
-            return fit.parameters
-        if not isinstance(fit, ParalindFit):
-            own = [values for name, (_, values) in fit.arrays.items() if name.startswith(COUNTED)]
-            return int(sum(np.isfinite(values).sum() for values in own)) - fit.rank * (len(own) - 1)
-        model: Any = fit.model
-        blocks = enumerate(model._blocks(self.cells))
-        structure = {mode: block.pattern for mode, block in blocks if block.pattern is not None}
-        if structure:
-            return free_parameters(structure, self.sizes.tolist(), fit.rank)
-        return parameter_count(self.sizes, [fit.rank] * len(self.sizes), fit.rank)
+        return Candidate(model, fit, fit._component_parameters(), core)
 
     def search(self, candidate: Candidate, steps: int = THOROUGH_STEPS) -> None:
         """Replace the screening fit with that of a full search."""
@@ -136,17 +118,11 @@ class Examiner:
         candidate.fit, candidate.core_consistency = found.fit, found.core_consistency
         candidate.thorough = True
 
-    def freedom(self, candidate: Candidate) -> int:
-        """The residual degrees of freedom. Centring and offsets use up some."""
-        arrays = candidate.fit.arrays.items()
-        means = [own for name, (_, own) in arrays if name.startswith("offset_") or "_mean_" in name]
-        return self.observed - candidate.parameters - sum(int(np.isfinite(m).sum()) for m in means)
-
     def step(self, simpler: Candidate | None, richer: Candidate) -> Step:
         """The step between two candidates, or from no model at all."""
         before = 1.0 if simpler is None else simpler.unexplained
         extra = max(richer.parameters - (0 if simpler is None else simpler.parameters), 1)
-        freedom = self.freedom(richer)
+        freedom = richer.fit._spare_cells
         variance = richer.unexplained / freedom if freedom > 0 else np.inf
         # A component fitted to unit noise explains at most about (Σ √size)², which is more than
         # its Σ size parameters: it picks the best of many directions.

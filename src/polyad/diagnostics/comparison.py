@@ -10,6 +10,7 @@ from scipy.optimize import linear_sum_assignment
 from polyad.errors import InputError
 from polyad.linalg import Array, linked_sets, unit_rows
 from polyad.models import Fit, ParalindFit
+from polyad.models.tucker.fit import TuckerFit
 
 SAME_DIRECTION = 1e-7
 LAGS = 201
@@ -85,7 +86,7 @@ def families_of(fit: Fit, ignoring: Collection[int] | None = None) -> list[Famil
     for modes in by_axis.values():
         own, every = {mode: factors[mode] for mode in modes}, np.arange(len(factors[modes[0]]))
         # A core can take up any mixing of a mode's components.
-        sets = [every] if fit.model.name == "tucker" else list(every[:, None])
+        sets = [every] if isinstance(fit, TuckerFit) else list(every[:, None])
         families.append(Family(modes, [_group(members, own) for members in sets]))
     return families
 

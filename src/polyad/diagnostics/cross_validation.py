@@ -12,7 +12,7 @@ from polyad.diagnostics.lazy_folds import LazyFolds, fold_sums
 from polyad.diagnostics.refitting import (
     fit_quietly,
     require_model,
-    require_samples,
+    require_validation_samples,
     reweighted,
     worker_count,
 )
@@ -88,8 +88,7 @@ def cross_validate(
     options, lazy = replace(SEARCH, starts=starts, seed=seed), is_chunked(data)
     cells = model.placed_cells(data, weights) if lazy else model.cells(data, weights)
     folds, threads = whole_number(folds, "folds", 2), worker_count(workers, cells)
-    if model.name != "mcr":  # Its single run is a matrix, whose rows predict each other.
-        require_samples(cells, cells.labels.position(model.sample_mode), 2, "cross-validation")
+    require_validation_samples(model, cells, "cross-validation")
     with long_run(checkpoint, "cross_validate", model, cells, options, folds=folds):
         if lazy:
             return _predict_lazily(model, cells, folds, options)
@@ -149,7 +148,7 @@ def _for_gaps(model: Model[Any], cells: Cells) -> Model[Any]:
 
     The means of the cells that a fold leaves are off, and the error would pass for a component.
     """
-    if cells.observed is not None or model.name not in ("parafac", "paralind", "tucker"):
+    if cells.observed is not None or not model.multilinear:
         return model
     labels, terms = cells.labels, {frozenset(map(cells.labels.position, t)) for t in model.offsets}
     sample, modes = labels.position(model.sample_mode), frozenset(range(len(labels.modes)))

@@ -30,6 +30,7 @@ from polyad.errors import InputError
 from polyad.labels import Labels, Mode
 from polyad.linalg import TINY, component_sizes, without
 from polyad.models import Model, Parafac, Paralind, groups
+from polyad.models.identify.dimension import free_parameters
 from polyad.models.multilinear.health import triple_cosines
 from polyad.models.options import Options
 from polyad.models.paralind_fit import ParalindFit
@@ -135,7 +136,7 @@ class _Search:
                     "find_dependencies must be free to reorder them; constrain them all alike"
                 )
         self.sizes = [_dimension(cells.axis(m), own) for m, own in enumerate(self.constraints)]
-        needed = structures.free_parameters({}, self.sizes, self.rank)
+        needed = free_parameters({}, self.sizes, self.rank)
         self.spare_cells, self.price = observed - needed, log(observed)
         if self.spare_cells < 1:
             raise InputError(
@@ -280,7 +281,7 @@ class _Search:
 
     def _weigh(self, structure: Structure, fit: ParalindFit) -> Candidate:
         """The Bayesian information criterion, with a charge for degeneracy."""
-        parameters = structures.free_parameters(structure, self.sizes, self.rank)
+        parameters = free_parameters(structure, self.sizes, self.rank)
         cancellation = self._cancellation(structure, fit)
         degenerate = fit.stop_reason == StopReason.DEGENERATE or cancellation > MOST_CANCELLATION
         loss = _loss(fit) / fit.record.total * (DEGENERATE_LOSS_FACTOR if degenerate else 1)

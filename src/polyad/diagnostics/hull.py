@@ -88,7 +88,7 @@ class Hull:
         steps = [examiner.step(*pair) for pair in zip([None, *points], points)]
         last = points[-1]
         # Short of a richer model, the residual variance is what further parameters would gain.
-        onward, open_ended = last.unexplained / max(examiner.freedom(last), 1), False
+        onward, open_ended = last.unexplained / max(last.fit._spare_cells, 1), False
         if extend and steps[-1].over_noise > 1 and (beyond := _beyond(examiner, last)):
             step = examiner.step(last, beyond)
             onward, open_ended = max(onward, step.gain), step.over_noise > 1

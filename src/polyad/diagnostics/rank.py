@@ -11,11 +11,11 @@ import pandas as pd
 from polyad.diagnostics.candidates import Candidate, Examiner
 from polyad.diagnostics.criteria import Panel, Vote, points
 from polyad.diagnostics.hull import CoreModel, Hull, core_models, rank_index
-from polyad.diagnostics.refitting import require_model, require_samples, worker_count
+from polyad.diagnostics.refitting import require_model, require_validation_samples, worker_count
 from polyad.diagnostics.tabled import Tabled
 from polyad.errors import InputError, whole_number
 from polyad.labels import listed
-from polyad.models import Fit, Model, ParalindFit
+from polyad.models import Fit, Model
 from polyad.models.options import Options
 from polyad.models.resuming import Checkpoint, long_run
 
@@ -38,9 +38,8 @@ class RankChoice(Tabled):
     @property
     def rank(self) -> Any:
         """The chosen number of components: for Tucker a ``{mode: rank}``, for PARATUCK2 a pair."""
-        fit: Any = self.fit
-        ranks = getattr(fit.model, "ranks", None)
-        return dict(ranks) if isinstance(ranks, Mapping) else fit.rank
+        ranks = getattr(self.model, "ranks", None)
+        return dict(ranks) if isinstance(ranks, Mapping) else self.fit.rank
 
     @property
     def model(self) -> Model[Any]:
@@ -125,11 +124,8 @@ def _by_hull(examiner: Examiner, models: Sequence[Model[Any]], by_rank: bool) ->
 
 
 def _by_votes(examiner: Examiner, models: Sequence[Model[Any]], by_rank: bool) -> RankChoice:
-    cells = examiner.cells
     for own in models:
-        # The rows of a single matrix are samples enough for a model that takes one.
-        if own.fit_type() is ParalindFit:
-            require_samples(cells, cells.labels.position(own.sample_mode), 2, "choosing a rank")
+        require_validation_samples(own, examiner.cells, "choosing a rank")
     candidates = examiner.screen(models)
     panel = Panel(examiner, candidates)
     if by_rank and panel.step_to(candidates[-1]).over_noise > 1:
@@ -142,7 +138,7 @@ def _by_votes(examiner: Examiner, models: Sequence[Model[Any]], by_rank: bool) -
         f"rank {c.rank}" if by_rank else f"candidate {place}" for place, c in enumerate(candidates)
     ]
     reason, conflicts = _explain(panel, chosen, votes, dict(zip(candidates, names)))
-    if surplus := len(getattr(chosen.fit, "surplus", ())):
+    if surplus := len(chosen.fit._marked("surplus")):
         conflicts.append(f"The chosen fit has {surplus} surplus: offer smaller candidates too.")
     skipped = {name: vote.evidence for name, vote in votes[chosen].items() if vote.points is None}
     table = _table(panel, candidates, chosen, by_rank)

@@ -51,6 +51,11 @@ def require_samples(cells: Cells, mode: int, needed: int, what: str) -> Array:
     return present
 
 
+def require_validation_samples(model: Model[Any], cells: Cells, what: str) -> None:
+    """Raise if there are fewer samples than any check of the model needs."""
+    require_samples(cells, cells.labels.position(model.sample_mode), model.fewest_samples, what)
+
+
 def fit_quietly(
     model: Model[Any],
     cells: Cells,

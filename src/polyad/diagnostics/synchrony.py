@@ -135,7 +135,7 @@ def _score_test(fit: DriftFit, cells: Cells, null: Layout, wider: Layout) -> dic
     repeats, nodes = wider.groups // null.groups, len(null.line.nodes)
     delays, free = (np.repeat(own, repeats, axis=2) for own in (parts.delays, parts.free))
     parts = parts._replace(delays=delays, free=free, stiffness=np.zeros(1)).spread(wider)
-    left = max(null.observed - null.parameters, 1)
+    left = max(fit._spare_cells, 1)
     strong = determined(wider, problem.traces(parts), parts, np.array([fit.loss / left]), True)
     tested = by_group(strong & (parts.free > 0))[0]
     normal, pull = (own[0] for own in delay_equations(problem, parts))

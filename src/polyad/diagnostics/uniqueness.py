@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from textwrap import fill
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -18,6 +18,7 @@ from polyad.models.identify.kruskal import k_rank
 from polyad.models.identify.modes import FittedMode, column_space
 from polyad.models.identify.of_fit import cell_noise, explanations, fitted_modes, headline
 from polyad.models.identify.verdict import BOUNDED
+from polyad.models.mcr.fit import McrFit
 from polyad.models.paralind_fit import MOST_UNKNOWNS
 
 
@@ -125,10 +126,10 @@ def uniqueness(fit: Any) -> Any:
         raise InputError(
             f"uniqueness needs a PARAFAC, PARALIND or MCR fit, not a {type(fit).__name__}"
         )
-    if fit.model.name == "mcr":
+    if isinstance(fit, McrFit):
         from polyad.diagnostics.ambiguity import ambiguity
 
-        return ambiguity(cast(Any, fit))
+        return ambiguity(fit)
     if not isinstance(fit, ParalindFit):
         raise InputError(
             f"uniqueness does not cover {type(fit.model).__name__}, only Parafac, Paralind and "

@@ -42,6 +42,10 @@ class Model(Described, Generic[F]):
     """Whether it sees the data only through an operand, so that it can use a GPU."""
     streams: ClassVar[bool] = True
     """False if it cannot work chunk by chunk even so."""
+    multilinear: ClassVar[bool] = False
+    """Whether it is linear along every mode, so that centring or scaling one leaves it intact."""
+    fewest_samples: ClassVar[int] = 2
+    """How many samples it takes to validate it."""
 
     def __post_init__(self) -> None:
         self._set(preprocess=listed_steps(self.preprocess), offsets=listed_terms(self.offsets))

@@ -22,6 +22,8 @@ from polyad.engine import StopReason
 from polyad.errors import InputError
 from polyad.labels import ByMode, Labels, Stored, spread
 from polyad.linalg import Array, frozen
+from polyad.models.freedom import further_parameters
+from polyad.models.identify.verdict import UNTESTED
 from polyad.models.in_parts import lazy_model, lazy_residuals, projected
 from polyad.models.projection import Projection
 from polyad.models.record import Record, cell_arrays
@@ -132,6 +134,25 @@ class Fit(ABC):
         """The share of Σ w x² that the model explains, with x less what offsets alone would fit."""
         return 1 - self.record.loss / self.record.total
 
+    @cached_property
+    def parameters(self) -> int:
+        """How many free numbers were estimated, with those of centring, offsets and scaling.
+
+        Nothing is taken off for constraints, or for loadings whose mean an offset takes up.
+        """
+        return self._component_parameters() + sum(further_parameters(self))
+
+    @cached_property
+    def _spare_cells(self) -> int:
+        """The degrees of freedom of the residuals."""
+        used = self._component_parameters() + further_parameters(self)[0]
+        return int(self._counts[0].sum()) - used
+
+    @property
+    def _noise_variance(self) -> float:
+        """That of a cell of weight one, or zero if no residual is left to tell it."""
+        return self.loss / self._spare_cells if self._spare_cells > 0 else 0.0
+
     @property
     def stop_reason(self) -> str:
         """One of converged, exact, degenerate, collapsed, max_iter and interrupted."""
@@ -152,6 +173,10 @@ class Fit(ABC):
     def weights(self) -> xr.DataArray | None:
         """The weights that were given, over the modes in which they vary."""
         return self._labelled("weights", "weights") if "weights" in self.arrays else None
+
+    @abstractmethod
+    def _component_parameters(self) -> int:
+        """The numbers in the components, less the scales and rotations that change nothing."""
 
     @abstractmethod
     def _modelled(self) -> Array:
@@ -298,6 +323,21 @@ class Fit(ABC):
                 )
         bound = self.model.constraints_by_mode(self.labels)
         return notes + summary.notes(self._adjustments, self._sample, bound, self.stop_reason)
+
+    def _doubt(self, mode: int) -> str:
+        """The status of a mode's loadings, by theory alone. Empty if they should be unique."""
+        return UNTESTED
+
+    def _marked(self, name: str) -> list[int]:
+        return np.flatnonzero(self.arrays[name][1]).tolist() if name in self.arrays else []
+
+    def _needless(self) -> list[int]:
+        """The components that the model's own tests, if it has any, find surplus or redundant."""
+        return self._marked("surplus") or self._marked("redundant")
+
+    def _cancelling(self) -> list[tuple[int, int]]:
+        """The pairs that it finds degenerate."""
+        return [divmod(place, self.rank) for place in self._marked("degenerate")]
 
     def _thin_slab_notes(self, mode: int, unknowns: int) -> list[str]:
         """The note on any levels that have fewer cells than each has unknowns."""

@@ -35,7 +35,7 @@ from polyad.models.paralind_plan import MultilinearPlan, parameters
 class _Multilinear(Model[ParalindFit]):
     """A sum of outer products of one loading vector from each mode."""
 
-    contracts_only = True
+    contracts_only = multilinear = True
 
     algorithm: Any = field(default=Auto(), kw_only=True)
 
@@ -97,6 +97,10 @@ class Parafac(_Multilinear):
         or ``"dtld"``. An object such as ``Int2(switch=1e-3)`` gives other settings.
     preprocess
         Steps such as ``[Center(), Scale()]``, applied in that order.
+    offsets
+        Additive terms that are estimated with the components, each as the modes that index it.
+    scaling
+        An ``OptimalScaling``, or its level: a transformation of the data that is estimated too.
     sample_mode
         The mode that holds the samples, and carries the scale.
 
@@ -130,7 +134,7 @@ class Paralind(_Multilinear):
     dependencies
         For each dependent mode, a (profiles × components) matrix H, so that its loadings are
         profiles × H. A number in H is fixed and a NaN is estimated. See ``groups`` and ``Pattern``.
-    constraints, algorithm, preprocess, sample_mode
+    algorithm, constraints, preprocess, offsets, scaling, sample_mode
         As for ``Parafac``, with its first three algorithms. On a dependent mode, constraints hold
         for profiles × H.
 

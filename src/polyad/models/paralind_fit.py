@@ -11,9 +11,10 @@ import xarray as xr
 from polyad.cells import Cells
 from polyad.engine import StopReason
 from polyad.labels import ByMode, Stored, counted, listed
-from polyad.linalg import Array, product, sum_of_components
+from polyad.linalg import Array, parameter_count, product, sum_of_components
 from polyad.models.algorithms import Dtld, Published
 from polyad.models.fit import Fit, Projection, Record, cell_arrays
+from polyad.models.identify.dimension import free_parameters
 from polyad.models.identify.of_fit import (
     cell_noise,
     explanations,
@@ -105,17 +106,17 @@ class ParalindFit(Fit):
     @property
     def degenerate(self) -> list[tuple[int, int]]:
         """The pairs of components that grow without bound and cancel each other."""
-        return [(a, b) for a, b in np.argwhere(self.arrays["degenerate"][1]).tolist()]
+        return self._cancelling()
 
     @property
     def redundant(self) -> list[int]:
         """The components that can be dropped without raising the loss."""
-        return np.flatnonzero(self.arrays["redundant"][1]).tolist()
+        return self._marked("redundant")
 
     @property
     def surplus(self) -> list[int]:
         """The components that fit no more than noise would. Redundant ones are among them."""
-        return np.flatnonzero(self.arrays["surplus"][1]).tolist()
+        return self._marked("surplus")
 
     def results(self) -> dict[tuple[str, str], xr.DataArray]:
         results = super().results()
@@ -135,6 +136,15 @@ class ParalindFit(Fit):
         """How many profiles each mode has."""
         matrices = self._dependencies()
         return [len(matrices.get(mode, range(self.rank))) for mode in range(len(self.modes))]
+
+    def _component_parameters(self) -> int:
+        widths, given = self._widths(), getattr(self.model, "dependencies", {})
+        patterns = self.labels.by_position(given, "dependencies")
+        structure = {mode: patterns[mode].H for mode in self._dependencies()}
+        if structure and sum(width**2 for width in widths) <= SUMMARY_UNKNOWNS:
+            return free_parameters(structure, self._sizes, self.rank)
+        estimated = sum(int(np.isnan(pattern).sum()) for pattern in structure.values())
+        return parameter_count(self._sizes, widths, self.rank) + estimated
 
     def _modelled(self) -> Array:
         return sum_of_components(self._factors())

@@ -10,15 +10,13 @@ import numpy as np
 from polyad.diagnostics.doubts import (
     BY_NOISE,
     DEGENERATE,
-    MAY_MIX,
     SURPLUS,
-    UNTESTED,
     doubts,
     verdict_on,
 )
 from polyad.labels import listed
 from polyad.models import ParalindFit
-from polyad.models.identify.verdict import BOUNDED, NOT_UNIQUE
+from polyad.models.identify.verdict import BOUNDED, MAY_MIX, NOT_UNIQUE, UNTESTED
 from polyad.plot.style import as_text
 from polyad.reports.evidence import Evidence
 
@@ -102,14 +100,14 @@ def _rank(evidence: Evidence) -> Answer:
 
 def _signs_of_too_many(evidence: Evidence) -> Iterator[tuple[Grade, str]]:
     fit, core = evidence.fit, evidence.consistency
-    if surplus := getattr(fit, "surplus", getattr(fit, "redundant", [])):
+    if surplus := fit._needless():
         fits = "fit" if len(surplus) > 1 else "fits"
         yield Grade.BAD, f"{_components(surplus).capitalize()} {fits} no more than noise would."
     elif isinstance(fit, ParalindFit):
         yield Grade.GOOD, "Every component fits more than noise would."
     else:
         yield Grade.UNKNOWN, "This model has no test for components that fit only noise."
-    if fit.stop_reason == DEGENERATE or getattr(fit, "degenerate", []):
+    if fit.stop_reason == DEGENERATE or fit._cancelling():
         yield Grade.BAD, "Some components cancel each other, as happens when there are too many."
     if isinstance(core, str):
         yield Grade.UNKNOWN, f"There is no core consistency: {core}."

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import prod
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,7 +13,7 @@ from polyad.constraints import Axis, Block
 from polyad.engine import StopReason
 from polyad.errors import InputError
 from polyad.labels import Labels, counted, listed
-from polyad.linalg import Array
+from polyad.linalg import Array, parameter_count
 from polyad.models.drift.layout import Layout, Parts
 from polyad.models.drift.notes import cautions, determinacy
 from polyad.models.drift.precision import delay_errors
@@ -20,6 +21,7 @@ from polyad.models.drift.problem import Drift, mean_weight
 from polyad.models.drift.project import project
 from polyad.models.drift.timeline import Timeline, in_steps
 from polyad.models.fit import Fit, Projection
+from polyad.models.identify.verdict import NOT_UNIQUE
 from polyad.models.multilinear.health import degeneracy_warning
 from polyad.models.projection import require_covered, sample_losses
 
@@ -149,6 +151,12 @@ class DriftFit(Fit):
         delays, errors = (layout.on_groups(own)[None] for own in self._delays)
         return parts._replace(delays=delays, free=1.0 * ~np.isnan(errors))
 
+    def _component_parameters(self) -> int:
+        sizes, (nodes, movers) = self._sizes, self._delays[0].shape[-2:]
+        groups = prod(sizes[mode] for mode in self.model.roles(self.labels)[1])
+        loadings = parameter_count(sizes, [self.rank] * len(sizes), self.rank)
+        return loadings + (groups - 1) * nodes * movers
+
     def _modelled(self) -> Array:
         layout = self.layout()
         parts = self.parts(layout)
@@ -223,6 +231,9 @@ class DriftFit(Fit):
         if self.stop_reason != StopReason.DEGENERATE:
             return super().warnings()
         return [degeneracy_warning("a 'nonneg' constraint, or synchronized=True")]
+
+    def _doubt(self, mode: int) -> str:
+        return NOT_UNIQUE if len(self.modes) == 2 and self.model.synchronized else ""
 
     def notes(self) -> list[str]:
         return super().notes() + cautions(self) + determinacy(self)

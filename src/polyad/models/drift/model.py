@@ -172,7 +172,7 @@ class Shifted(DriftModel):
         Whether all components share each delay.
     max_shift
         The largest delay, either way from the mean. The default is half the length of the axis.
-    constraints, preprocess, sample_mode
+    constraints, preprocess, offsets, scaling, sample_mode
         As for ``Parafac``. The ``along`` mode takes every constraint but Orthogonal.
 
     Examples
@@ -195,10 +195,12 @@ class Warped(DriftModel):
 
     Parameters
     ----------
-    rank, along, by, synchronized, max_shift, constraints, preprocess, sample_mode
+    rank, along, by, synchronized, max_shift
         As for ``Shifted``. ``max_shift`` limits the move of each node.
     segments
         The number of equal parts of the axis. Every node moves, the two ends too.
+    constraints, preprocess, offsets, scaling, sample_mode
+        As for ``Shifted``.
 
     Examples
     --------

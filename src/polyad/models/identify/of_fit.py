@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from polyad.adjust.offsets import additive_parameters
 from polyad.constraints import Axis, Closure, Fixed, Smooth
 from polyad.labels import listed
-from polyad.linalg import Array, parameter_count
+from polyad.linalg import Array
 from polyad.models.fit import Fit
 from polyad.models.identify.modes import FittedMode
 from polyad.models.identify.verdict import BOUNDED, NOT_UNIQUE, SURFACE, UNIQUE, Verdict
@@ -24,7 +23,7 @@ def fitted_modes(fit: "ParalindFit") -> list[FittedMode]:
     patterns: Mapping[int, Array] = labels.by_position(getattr(fit.model, "dependencies", {}), "H")
     modes, unlinked = [], unlinked_modes(fit)
     for mode, constraints in enumerate(fit.model.constraints_by_mode(labels)):
-        used = arrays[f"observed_{mode}"][1] > 0
+        used = fit._counts[mode] > 0
         axis = Axis(fit.modes[mode], labels.positions(mode) if constraints else used, used)
         loadings = arrays[f"loadings_{mode}"][1][used].T
         matrix = free = None
@@ -44,26 +43,15 @@ def unlinked_modes(fit: "ParalindFit") -> list[int]:
     return sorted({mode for pair in pairs if not any(tied[m] for m in pair) for mode in pair})
 
 
-def spare_cells(fit: "ParalindFit") -> int:
-    """The observed cells less the parameters: the degrees of freedom of the residuals."""
-    counts = [fit.arrays[f"observed_{mode}"][1] for mode in range(len(fit.modes))]
-    levels, matrices = [int(np.count_nonzero(own)) for own in counts], fit._dependencies()
-    profiles = [len(matrices.get(mode, range(fit.rank))) for mode in range(len(counts))]
-    used = parameter_count(levels, profiles, fit.rank) + additive_parameters(fit.arrays, fit.labels)
-    return int(counts[0].sum()) - used
-
-
 def mean_weight(fit: Fit) -> float:
     """Roughly, the mean weight of a cell, with missing cells counted as zero."""
-    cells = prod(np.count_nonzero(fit.arrays[f"observed_{m}"][1]) for m in range(len(fit.modes)))
     weights = fit.arrays["weights"][1] if "weights" in fit.arrays else np.ones(1)
-    return float(fit.arrays["observed_0"][1].sum() / cells * weights[weights > 0].mean())
+    return float(fit._counts[0].sum() / prod(fit._sizes) * weights[weights > 0].mean())
 
 
-def cell_noise(fit: "ParalindFit") -> float:
+def cell_noise(fit: Fit) -> float:
     """The variance that noise would have in a complete, unweighted array of equal information."""
-    spare = spare_cells(fit)
-    return fit.loss / spare / mean_weight(fit) if spare > 0 else 0.0
+    return fit._noise_variance / mean_weight(fit)
 
 
 def headline(verdict: Verdict | None) -> str:

@@ -14,6 +14,8 @@ from polyad.models.identify.modes import (
 )
 
 UNIQUE, NOT_UNIQUE, BOUNDED, SURFACE = "unique", "not unique", "bounded", "surface"
+UNTESTED, MAY_MIX = "not tested", "may mix"
+"""What is said of loadings that no test has judged."""
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from polyad.errors import InputError
 from polyad.labels import counted, listed
 from polyad.linalg import Array, norms, unit_rows
 from polyad.models.fit import Projection
+from polyad.models.identify.verdict import MAY_MIX
 from polyad.models.mcr.given import as_runs
 from polyad.models.mcr.project import project
 from polyad.models.mcr.remarks import empty_notes, rate_facts, rate_notes
@@ -115,6 +116,12 @@ class McrFit(RaggedFit):
     def _padded(self, data: Any, weights: Any, what: str) -> tuple[Any, Any]:
         return super()._padded(*as_runs(data, weights, self.sample_mode), what)
 
+    def _component_parameters(self) -> int:
+        runs, free = self.runs(), self.rank - self.model.governed
+        rates = len(self.model.kinetics.reactions) if self.model.kinetics else 0
+        rows, channels = int(runs.observed.sum()), self._sizes[runs.modes[2]]
+        return self.rank * (channels - free) + free * rows + rates
+
     def _modelled(self) -> Array:
         return self.runs().product(*self.factors())
 
@@ -146,6 +153,11 @@ class McrFit(RaggedFit):
             return super().warnings()
         return [degeneracy_warning("or 'nonneg' on both modes")]
 
+    def _doubt(self, mode: int) -> str:
+        governed = self.model.governed == self.rank
+        settled = governed and not self.exchangeable and np.isfinite(self.rate_errors).all()
+        return "" if settled else MAY_MIX
+
     def notes(self) -> list[str]:
         notes = super().notes() + empty_notes(self)
         profiles, spectra = map(np.nan_to_num, self.factors())
@@ -156,7 +168,7 @@ class McrFit(RaggedFit):
             notes += rate_notes(self)
         elif not dead and (needed := min(map(_directions, (profiles, spectra)))) < self.rank:
             notes.append(f"The components are redundant: {needed} would fit just as well.")
-        if self.rank > max(1, len(self.model.kinetics.absorbing) if self.model.kinetics else 0):
+        if self.rank > max(1, self.model.governed):
             notes.append(
                 "Curve resolution is in general not unique (rotational ambiguity): components can "
                 "mix at no cost in fit, as far as the constraints allow. "

@@ -49,7 +49,7 @@ class Mcr(RaggedModel[McrFit]):
         For runs by label or by position, the components that they lack, as in ``{"blank": [0]}``.
     kinetics
         A ``Kinetics`` scheme that sets the concentrations of the first components.
-    preprocess, sample_mode
+    preprocess, offsets, scaling, sample_mode
         As for ``Parafac``.
 
     Examples
@@ -64,6 +64,7 @@ class Mcr(RaggedModel[McrFit]):
 
     name = "mcr"
     contracts_only = True
+    fewest_samples = 1  # The rows of a single run predict each other.
 
     rank: int
     absent: Any = field(default=None, kw_only=True)
@@ -96,6 +97,11 @@ class Mcr(RaggedModel[McrFit]):
     @staticmethod
     def fit_type() -> type[McrFit]:
         return McrFit
+
+    @property
+    def governed(self) -> int:
+        """How many components follow the kinetics."""
+        return len(self.kinetics.absorbing) if self.kinetics else 0
 
     def _regular(self, data: Any, weights: Any) -> tuple[Any, Any]:
         return super()._regular(*as_runs(data, weights, self.sample_mode))
@@ -162,7 +168,7 @@ class Mcr(RaggedModel[McrFit]):
     def _require_room(self, cells: Cells, runs: Runs, options: Options) -> None:
         rank, observed = self.rank, cells.count
         rows, channels = int(runs.observed.sum()), np.count_nonzero(cells.counts[runs.modes[2]])
-        free = rank - (len(self.kinetics.absorbing) if self.kinetics else 0)
+        free = rank - self.governed
         if rank > rows or free > channels or observed < rank * (channels - free) + free * rows:
             raise InputError(
                 f"too few observed cells for rank {rank}: there are {observed}, in {rows} rows and "

@@ -14,6 +14,7 @@ from polyad.errors import ConvergenceWarning
 from polyad.labels import counted, listed
 from polyad.linalg import Array, without
 from polyad.models.fit import Projection
+from polyad.models.identify.verdict import NOT_UNIQUE
 from polyad.models.multilinear.health import degeneracy_warning, triple_cosines
 from polyad.models.parafac2.coupled import disagreement
 from polyad.models.parafac2.multipliers import AGREED
@@ -64,12 +65,12 @@ class Parafac2Fit(RaggedFit):
     @property
     def degenerate(self) -> list[tuple[int, int]]:
         """The pairs of components that grow without bound and cancel each other."""
-        return [(a, b) for a, b in np.argwhere(self.arrays["degenerate"][1]).tolist()]
+        return self._cancelling()
 
     @property
     def redundant(self) -> list[int]:
         """The components that can be dropped without raising the loss."""
-        return np.flatnonzero(self.arrays["redundant"][1]).tolist()
+        return self._marked("redundant")
 
     def results(self) -> dict[tuple[str, str], xr.DataArray]:
         return {**super().results(), ("cross_product", ""): self.cross_product}
@@ -87,6 +88,12 @@ class Parafac2Fit(RaggedFit):
         shared, values = without(range(len(self.modes)), sample, varying), self._values()
         factors = [scores.T, *(values[mode].T for mode in shared)]
         return modelled(np.moveaxis(profiles, 2, 0), factors, varying, [sample, *shared])
+
+    def _component_parameters(self) -> int:
+        sample, varying = self.model.roles(self.labels)
+        rows, sizes = int(self.observed_rows().sum()), self._sizes
+        shared = without(sizes, sample, varying)
+        return parafac2_parameters(self.rank, rows, [sizes[sample], *shared])
 
     def _modelled(self) -> Array:
         return self._model_of(*(self._values()[mode] for mode in self.model.roles(self.labels)))
@@ -159,6 +166,10 @@ class Parafac2Fit(RaggedFit):
         cosines = triple_cosines([np.nan_to_num(own).T for own in shared])
         return bool(np.linalg.eigvalsh(cosines)[0] < DEPENDENT)
 
+    def _doubt(self, mode: int) -> str:
+        few = self._profiles().shape[1] < USUALLY_ENOUGH
+        return NOT_UNIQUE if few or self._shared_are_dependent() else ""
+
     def notes(self) -> list[str]:
         notes = super().notes()
         if redundant := self.redundant:
@@ -196,3 +207,9 @@ class Parafac2Fit(RaggedFit):
             f"{opening}. If amounts cannot be negative, the overlap between profiles differs by "
             "sample and these loadings mislead. Try constraints='nonneg', or Shifted or Warped."
         ]
+
+
+def parafac2_parameters(rank: int, rows: int, sizes: list[int]) -> int:
+    """The loadings less their scales and ties. ``sizes`` are the samples and the shared modes."""
+    ties = (sizes[0] - 1) * rank * (rank + 1) // 2
+    return rank * (rows + sum(size - 1 for size in sizes)) - ties

@@ -40,7 +40,7 @@ class Parafac2(RaggedModel[Parafac2Fit]):
         The number of components. No slab may have fewer rows or columns.
     varying
         The mode whose loadings differ by sample.
-    constraints, preprocess, sample_mode
+    constraints, preprocess, offsets, scaling, sample_mode
         As for ``Parafac``. A constraint on the varying mode binds each sample's profiles.
 
     Examples

@@ -19,7 +19,7 @@ from polyad.models.options import Options
 from polyad.models.parafac2 import multipliers, solve
 from polyad.models.parafac2.coupled import OWN, Coupled
 from polyad.models.parafac2.direct import Direct
-from polyad.models.parafac2.fit import Parafac2Fit
+from polyad.models.parafac2.fit import Parafac2Fit, parafac2_parameters
 from polyad.models.parafac2.layout import Layout
 from polyad.models.parafac2.signs import COHERENT, leans, sample_signs
 from polyad.models.parafac2.slabs import Slabs, mixed, modelled
@@ -45,9 +45,8 @@ class Parafac2Plan(Plan[Parafac2Fit]):
     @property
     def parameters(self) -> int:
         """How many numbers the loadings are free to take."""
-        rank, present = self.blocks[0].rank, self.layout.present
-        levels = present.sum() + sum(len(block.axis.points) - 1 for block in self.blocks)
-        return int(rank * levels - (len(present) - 1) * rank * (rank + 1) // 2)
+        sizes = [len(block.axis.points) for block in self.blocks]
+        return parafac2_parameters(self.blocks[0].rank, int(self.layout.present.sum()), sizes)
 
     @property
     def working_bytes(self) -> float:

@@ -40,8 +40,7 @@ class Paratuck2Fit(CoreFit):
         """The numbers of components of the first two modes."""
         return tuple(self.arrays["core"][1].shape)
 
-    @property
-    def parameters(self) -> int:
+    def _component_parameters(self) -> int:
         return paratuck2_parameters(self.rank, self._sizes)
 
     @property

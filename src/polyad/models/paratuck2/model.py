@@ -36,7 +36,7 @@ class Paratuck2(Model[Paratuck2Fit]):
     ----------
     ranks
         The numbers of columns of A and of B, or one number for both.
-    constraints, preprocess, sample_mode
+    constraints, preprocess, offsets, scaling, sample_mode
         As for ``Parafac``. Constraints on the last mode bind both D and E; H is always free.
 
     Examples

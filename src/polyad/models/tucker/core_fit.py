@@ -13,6 +13,7 @@ from polyad.engine import StopReason
 from polyad.labels import Stored
 from polyad.linalg import Array
 from polyad.models.fit import Fit, Projection
+from polyad.models.identify.verdict import NOT_UNIQUE, UNTESTED
 from polyad.models.multilinear.project import project
 from polyad.models.tucker.products import expanded, triangle, unfolded
 
@@ -42,11 +43,6 @@ class CoreFit(Fit):
             f"{self.modes[m]}_component" if isinstance(a, str) else a for m, a in enumerate(axes)
         ]
         return self.labels.restore(values.view(), *named, name="core")
-
-    @property
-    @abstractmethod
-    def parameters(self) -> int:
-        """How many numbers the model is free to take, were there no constraints."""
 
     @abstractmethod
     def _whole_core(self) -> Array:
@@ -80,6 +76,13 @@ class CoreFit(Fit):
         if "mixing" not in self.arrays:
             return None
         return [mode for mode, mixes in zip(self.modes, self.arrays["mixing"][1]) if mixes]
+
+    def _doubt(self, mode: int) -> str:
+        if (mixing := self._mixing()) is None:
+            return UNTESTED
+        # The scores of a mode that is not reduced turn with the loadings of the others.
+        turns = self.modes[mode] in mixing if mode in self._factors() else mixing
+        return NOT_UNIQUE if turns else ""
 
     def warnings(self) -> list[str]:
         if self.stop_reason != StopReason.DEGENERATE:

@@ -38,8 +38,7 @@ class TuckerFit(CoreFit):
         """The number of components of each reduced mode."""
         return {self.modes[mode]: own.shape[1] for mode, own in self._factors().items()}
 
-    @property
-    def parameters(self) -> int:
+    def _component_parameters(self) -> int:
         return free_parameters(self.model.ranks_by_mode(self.labels), self._sizes, self._pattern())
 
     @property

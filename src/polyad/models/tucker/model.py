@@ -46,7 +46,7 @@ class Tucker(Model[TuckerFit]):
         None for a free core, or ``"nonneg"``. Or an array, with its modes in the data's order, in
         which a number is fixed and a NaN is estimated; ``Pattern(array, nonneg=True)`` bounds the
         estimates. The array may lack the modes that are not reduced.
-    constraints, preprocess, sample_mode
+    constraints, preprocess, offsets, scaling, sample_mode
         As for ``Parafac``. Constraints bind the loadings of the reduced modes, and not the core.
 
     Examples
@@ -58,7 +58,7 @@ class Tucker(Model[TuckerFit]):
     """
 
     name = "tucker"
-    contracts_only = True
+    contracts_only = multilinear = True
 
     ranks: Any
     core: Any = None
