@@ -89,6 +89,16 @@ class Outcome:
             kept[starts] = new
 
 
+def settled(
+    problem: Problem, algorithm: Algorithm, state: State, rule: Rule, *, near: bool = False
+) -> Point:
+    """Where the starts end, for work that has no solution to hand back on Ctrl-C."""
+    found = iterate(problem, algorithm, state, rule, near=near)
+    if found.interrupted:
+        raise KeyboardInterrupt
+    return found.point
+
+
 def iterate(
     problem: Problem,
     algorithm: Algorithm,

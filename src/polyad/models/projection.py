@@ -10,7 +10,7 @@ import xarray as xr
 from polyad.cells import Cells
 from polyad.errors import InputError
 from polyad.labels import Labels
-from polyad.linalg import Array, without
+from polyad.linalg import TINY, Array, without
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +59,17 @@ def sample_losses(cells: Cells, modelled: Array, sample: int) -> Array:
     if cells.weights is not None:
         squares *= cells.weights
     return np.nansum(squares, axis=tuple(without(range(squares.ndim), sample)))
+
+
+def undetermined(grams: Array, whole: Array) -> Array:
+    """Which Gram matrices of observed cells fix fewer scores than that of all cells does."""
+    lengths = np.sqrt(whole.diagonal()) + TINY**0.5
+
+    def rank(gram: Array) -> Array:
+        values = np.linalg.eigvalsh(gram / lengths / lengths[:, None])
+        return (values > 1e-13 * values[..., -1:]).sum(axis=-1)
+
+    return rank(grams) < rank(whole)
 
 
 def require_covered(usable: Array) -> None:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from polyad.engine import Als, Point, Rule, State, iterate
+from polyad.engine import Als, Point, Rule, State, settled
 from polyad.linalg import TINY, Array, identity, solve_rows, unit_rows
 from polyad.models.drift.jumps import Stage, jumped
 from polyad.models.drift.layout import Parts
@@ -153,7 +153,4 @@ def joined(states: Sequence[State]) -> State:
 
 def advanced(problem: Drift, parts: Parts, rule: Rule) -> Point:
     """The starts after some steps."""
-    found = iterate(problem, Als(), parts.state, rule)
-    if found.interrupted:
-        raise KeyboardInterrupt  # There is no solution yet to hand back.
-    return found.point
+    return settled(problem, Als(), parts.state, rule)

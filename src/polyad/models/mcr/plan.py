@@ -26,10 +26,11 @@ from polyad.engine.problem import take
 from polyad.engine.steppers import Stepper
 from polyad.labels import Stored
 from polyad.linalg import Array, component_sizes, norms, solve_rows
+from polyad.models.conventions import by_size, distinctions
 from polyad.models.fit import Record, cell_arrays
 from polyad.models.mcr.fit import McrFit
 from polyad.models.mcr.runs import Runs, RunsBlock
-from polyad.models.mcr.starts import arranged, distinctions, purest_starts
+from polyad.models.mcr.starts import arranged, purest_starts
 from polyad.models.mcr.unfolded import Layout, Unfolded
 from polyad.models.multilinear.problem import Multilinear
 from polyad.models.options import Options
@@ -157,7 +158,5 @@ def standardised(factors: Sequence[Array], rows: Block, channels: Block) -> list
     scales[held:] = np.where(rows.pinned | channels.pinned[held:] | (lengths == 0), 1.0, lengths)
     scales[held:][~rows.signed & ~channels.signed[held:] & (spectra[held:].sum(axis=1) < 0)] *= -1
     marks = distinctions([rows]) + rows.rank * distinctions([channels])[held:]
-    for mark in set(marks):
-        own = held + np.flatnonzero(marks == mark)
-        order[own] = own[np.argsort(-sizes[own], kind="stable")]
+    order[held:] = held + by_size(sizes[held:], marks)
     return [(profiles * scales[:, None])[order], (spectra / scales[:, None])[order]]

@@ -14,7 +14,7 @@ from polyad.models.mcr.runs import Runs
 from polyad.models.mcr.unfolded import Layout, Unfolded
 from polyad.models.multilinear.problem import evaluate
 from polyad.models.options import Options
-from polyad.models.projection import require_covered, sample_losses
+from polyad.models.projection import require_covered, sample_losses, undetermined
 
 
 class _Profiles(Problem):
@@ -62,9 +62,8 @@ def project(
         if not block.linear and operand.total > 0:
             found = search(problem, Als(), (found,), replace(Options().rule, tol=1e-12)).state[0]
         found = found[0]
-        short[block.kept] = _rank(per_level(problem.gram)[0]) < _rank(
-            spectra[covered].T @ spectra[covered]
-        )
+        whole = spectra[covered].T @ spectra[covered]
+        short[block.kept] = undetermined(per_level(problem.gram)[0], whole)
     profiles = block.unrolled(found, runs.observed)
     loss = sample_losses(cells, runs.product(profiles, spectra), sample)
     profiles[short] = np.nan
@@ -80,10 +79,3 @@ def of_any_run(
         columns = [c for c in own.columns(rank) if c >= held or isinstance(own, NonNeg)]
         found.append(replace(own, components=columns))
     return found
-
-
-def _rank(grams: Array) -> Array:
-    """How many concentrations the cells of a row determine."""
-    lengths = np.sqrt(grams.diagonal(0, -2, -1))
-    lengths = lengths + (lengths == 0)
-    return np.linalg.matrix_rank(grams / lengths[..., None] / lengths[..., None, :], 1e-12, True)

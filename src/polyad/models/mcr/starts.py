@@ -12,6 +12,7 @@ import numpy as np
 from polyad.constraints import Block
 from polyad.engine import State
 from polyad.linalg import TINY, Array, norms, solve_rows, unit_rows
+from polyad.models.conventions import distinctions
 from polyad.models.mcr.unfolded import Unfolded
 from polyad.operands import compress
 
@@ -109,10 +110,3 @@ def scaled(factors: Sequence[Array], blocks: Sequence[Block]) -> State:
             factors[mode] = factors[mode] * change[..., None]
             factors[1 - mode] = factors[1 - mode] / change[..., None]
     return tuple(factors)
-
-
-def distinctions(blocks: Sequence[Block]) -> Array:
-    """A number for each component, from zero; those with equal numbers may change places."""
-    rank = blocks[0].rank
-    marks = [own.distinctions(rank) for block in blocks for own in block.constraints]
-    return np.unique([np.zeros(rank), *marks], axis=1, return_inverse=True)[1].ravel()

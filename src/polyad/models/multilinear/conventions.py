@@ -8,7 +8,8 @@ import numpy as np
 
 from polyad.constraints import Block
 from polyad.constraints.block import profiles_of
-from polyad.linalg import TINY, Array, averaging, norms, product
+from polyad.linalg import Array, averaging, norms, product
+from polyad.models.conventions import leans
 from polyad.models.multilinear.basis import restate
 from polyad.models.multilinear.roles import natural_roles
 
@@ -80,9 +81,7 @@ def _scales(loadings: Sequence[Array], blocks: Sequence[Block], sample: int) -> 
     mode takes the rest.
     """
     lengths = [norms(own) for own in loadings]
-    leans = [
-        np.vecdot(own, abs(own)) / (length**2 + TINY) for own, length in zip(loadings, lengths)
-    ]
+    leaning = [leans(own) for own in loadings]
     scales = [np.ones(len(own)) for own in loadings]
     others = sorted(
         (m for m in range(len(blocks)) if m != sample), key=lambda m: blocks[m].pattern is None
@@ -98,7 +97,9 @@ def _scales(loadings: Sequence[Array], blocks: Sequence[Block], sample: int) -> 
             held = pair[0].signed | pair[1].signed if signs else pair[0].pinned | pair[1].pinned
             together = averaging(np.vstack([_links(block, signs) for block in pair]))
             if signs:
-                amount = np.where(together @ (leans[giver] * np.sign(scales[giver])) < 0, -1.0, 1.0)
+                amount = np.where(
+                    together @ (leaning[giver] * np.sign(scales[giver])) < 0, -1.0, 1.0
+                )
             else:
                 amount = np.sqrt(together @ (lengths[giver] * scales[giver]) ** 2)
             amount = np.where(together @ held > 0, 1.0, amount)

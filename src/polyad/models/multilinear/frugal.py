@@ -6,7 +6,7 @@ from math import prod
 import numpy as np
 
 from polyad.constraints import Block
-from polyad.engine import Algorithm, Point, Rule, State, iterate
+from polyad.engine import Algorithm, Point, Rule, State, settled
 from polyad.linalg import Array
 from polyad.models.multilinear.problem import Multilinear, evaluate
 from polyad.operands import Compressed, Dense
@@ -43,10 +43,8 @@ class Frugal(Multilinear):
         core = core.expanding([mode for mode in modes if self.blocks[mode].constraints])
         inner = Multilinear(core, self.blocks)
         lowered = (*map(core.lower, state, modes), *state[self.modes :])
-        found = iterate(inner, self._algorithm, lowered, self._rule, near=True)
-        if found.interrupted:
-            raise KeyboardInterrupt
-        self._before, ended = state, found.point.state
+        found = settled(inner, self._algorithm, lowered, self._rule, near=True)
+        self._before, ended = state, found.state
         point = self._evaluated((*map(core.lift, ended, modes), *ended[self.modes :]))
         # A constraint can lead out of the spans, where the core knows nothing of the data.
         return point if point.loss <= start.loss + start.rounding else super().sweep(state)

@@ -6,8 +6,8 @@ import numpy as np
 
 from polyad.cells import Cells
 from polyad.constraints import Axis, Block, Constraint
-from polyad.linalg import TINY, Array, congruent, khatri_rao, per_level, without
-from polyad.models.projection import require_covered
+from polyad.linalg import Array, congruent, khatri_rao, per_level, without
+from polyad.models.projection import require_covered, undetermined
 from polyad.operands import Dense, Weighted
 
 
@@ -53,12 +53,5 @@ def project(
         seen, whole = per_level(gram)[0], design @ design.T
         if dependency is not None:
             seen, whole = congruent(dependency, seen), congruent(dependency, whole)
-        scores[:, np.broadcast_to(_rank(seen, whole) < _rank(whole, whole), samples)] = np.nan
+        scores[:, np.broadcast_to(undetermined(seen, whole), samples)] = np.nan
     return scores, loss
-
-
-def _rank(grams: Array, whole: Array) -> Array:
-    """How many scores a set of cells determines, judged against the Gram matrix of all cells."""
-    lengths = np.sqrt(whole.diagonal()) + TINY**0.5
-    values = np.linalg.eigvalsh(grams / lengths / lengths[:, None])
-    return (values > 1e-13 * values[..., -1:]).sum(axis=-1)

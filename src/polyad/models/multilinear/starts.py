@@ -6,7 +6,7 @@ import numpy as np
 
 from polyad.constraints import Axis, Block
 from polyad.constraints.block import generic
-from polyad.engine import Algorithm, Als, Auto, Point, Problem, Rule, State, iterate
+from polyad.engine import Als, Auto, Rule, State, settled
 from polyad.engine.problem import take
 from polyad.linalg import TINY, Array, norms, product, solve_rows, unit_rows
 from polyad.models.multilinear.arrange import arrange
@@ -44,7 +44,7 @@ def informed_starts(
         return found
     if any(block.pattern is not None for block in blocks):
         # Which components depend on which shows only near the free optimum.
-        found = _settled(free, Auto(), found, FREE_RULE).state
+        found = settled(free, Auto(), found, FREE_RULE).state
     factors = [core.lift(f, m) if blocks[m].constraints else f for m, f in enumerate(found)]
     # A few starts owe nothing to the free solution, which can be far from every feasible one.
     blind = slice(starts - starts // 5, starts)
@@ -87,13 +87,6 @@ def given_start(
     return with_dependencies(factors, blocks)
 
 
-def _settled(problem: Problem, algorithm: Algorithm, state: State, rule: Rule) -> Point:
-    found = iterate(problem, algorithm, state, rule)
-    if found.interrupted:
-        raise KeyboardInterrupt  # There is no solution yet to hand back.
-    return found.point
-
-
 def draw(shape: Sequence[int], starts: int, rank: int, rng: np.random.Generator) -> State:
     return tuple(rng.standard_normal((starts, rank, size)) for size in shape)
 
@@ -105,12 +98,12 @@ def _direct(
     shape, plain = core.shape, Als(accelerate=False)
     first, second = sorted(separating, key=lambda mode: -shape[mode])[:2]
     drawn = pencil_factors(core.core.values / core.total**0.5, (first, second), rank, starts, rng)
-    point = _settled(Atld(core, separating), plain, tuple(drawn), ATLD_RULE)
+    point = settled(Atld(core, separating), plain, tuple(drawn), ATLD_RULE)
     found = point.state
     if np.median(point.loss) > 1.02 * point.loss.min() + 1e-14 * core.total:
         # The data are not cleanly of this rank. SWATLD is slower, but bears that better.
         half = np.arange(0, starts, 2)
-        refined = _settled(Swatld(core, separating), plain, take(found, half), SWATLD_RULE)
+        refined = settled(Swatld(core, separating), plain, take(found, half), SWATLD_RULE)
         for factor, better in zip(found, refined.state):
             factor[half] = better
     # These methods can find one component twice, and least squares would blow such a pair up.

@@ -12,6 +12,7 @@ from polyad.constraints import Block
 from polyad.engine import Auto, Monitor, Search, State, StopReason, search
 from polyad.labels import Stored
 from polyad.linalg import Array, component_sizes
+from polyad.models.conventions import leans
 from polyad.models.fit import Record, cell_arrays
 from polyad.models.multilinear.conventions import standardise
 from polyad.models.multilinear.health import degenerate_pairs, redundant_components
@@ -21,7 +22,7 @@ from polyad.models.parafac2.coupled import OWN, Coupled
 from polyad.models.parafac2.direct import Direct
 from polyad.models.parafac2.fit import Parafac2Fit, parafac2_parameters
 from polyad.models.parafac2.layout import Layout
-from polyad.models.parafac2.signs import COHERENT, leans, sample_signs
+from polyad.models.parafac2.signs import COHERENT, sample_signs
 from polyad.models.parafac2.slabs import Slabs, mixed, modelled
 from polyad.models.parafac2.starts import given_start
 from polyad.models.parafac2.varying import Varying

@@ -10,12 +10,13 @@ from polyad.constraints import Block, Constraint
 from polyad.engine import Rule, State, StopReason
 from polyad.labels import spread
 from polyad.linalg import TINY, Array, component_sizes, norms, solve_rows
+from polyad.models.conventions import leans
 from polyad.models.parafac2.coupled import OWN, Coupled, root
 from polyad.models.parafac2.direct import Direct, Kept
 from polyad.models.parafac2.layout import Layout
 from polyad.models.parafac2.multipliers import from_direct
 from polyad.models.parafac2.relay import Relay
-from polyad.models.parafac2.signs import CLEAR_GAIN, best_signs, leans, sample_signs
+from polyad.models.parafac2.signs import CLEAR_GAIN, best_signs, sample_signs
 from polyad.models.parafac2.slabs import Slabs, mixed
 from polyad.models.parafac2.varying import Varying
 from polyad.models.projection import require_covered

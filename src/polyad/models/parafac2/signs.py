@@ -10,7 +10,8 @@ from itertools import product as combinations_of
 import numpy as np
 
 from polyad.engine import State
-from polyad.linalg import TINY, Array, unit_rows
+from polyad.linalg import Array, unit_rows
+from polyad.models.conventions import leans
 from polyad.models.parafac2.direct import Direct
 from polyad.models.parafac2.slabs import mixed, times_grams
 
@@ -55,11 +56,6 @@ def against_the_rest(scores: Array) -> Array:
     usual = np.where(np.linalg.eigh(signs @ signs.mT)[1][..., -1:] < 0, -1.0, 1.0)
     signs *= usual
     return signs * np.where(signs.sum(axis=-2, keepdims=True) < 0, -1.0, 1.0) < 0
-
-
-def leans(profiles: Array) -> Array:
-    """From 1 for a profile that is nowhere negative to −1 for one that is nowhere positive."""
-    return np.vecdot(profiles, abs(profiles)) / (np.vecdot(profiles, profiles) + TINY)
 
 
 def _evidence(profiles: Array, scores: Array, sizes: Array) -> Iterator[Array]:

@@ -7,8 +7,9 @@ import numpy as np
 from polyad.constraints import Block
 from polyad.engine import State
 from polyad.linalg import Array, norms
+from polyad.models.conventions import by_size, distinctions
 from polyad.models.paratuck2.core import slab_cores, slabs_are_free
-from polyad.models.tucker.conventions import Solution, by_size
+from polyad.models.tucker.conventions import Solution
 
 BALANCING_ROUNDS = 60
 
@@ -27,7 +28,7 @@ def standardise(
         found.normalise(mode, block)
     whole = Solution(found.factors, slab_cores((found.core, *(own[None] for own in weights))))
     for mode, block in blocks.items():
-        order = by_size(whole.sizes(mode), block, sides[mode])
+        order = by_size(whole.sizes(mode), distinctions([block, sides[mode]]))
         found.turn(mode, np.eye(block.rank)[order])
         weights[mode] = weights[mode][order]
     if sample in blocks:

@@ -7,7 +7,7 @@ import xarray as xr
 
 from polyad.cells import Cells
 from polyad.constraints import Axis, Block
-from polyad.engine import Als, Point, Problem, Rule, State, iterate
+from polyad.engine import Als, Point, Problem, Rule, State, settled
 from polyad.labels import ByMode, Labels, listed
 from polyad.linalg import Array, khatri_rao, per_level
 from polyad.models.fit import Projection
@@ -154,11 +154,9 @@ class _NewSlabs(Problem):
             np.ones((len(like), left.shape[1], slabs)),
             np.repeat(drawn[..., None], slabs, 2),
         )
-        ended = iterate(self, Als(), state, PROJECTION_RULE)
-        if ended.interrupted:
-            raise KeyboardInterrupt
-        best = self.core.slab_gains(ended.point.state, *self._system).argmax(axis=0)
-        found = [own[best, :, np.arange(slabs)].T for own in ended.point.state[1:]]
+        ended = settled(self, Als(), state, PROJECTION_RULE)
+        best = self.core.slab_gains(ended.state, *self._system).argmax(axis=0)
+        found = [own[best, :, np.arange(slabs)].T for own in ended.state[1:]]
         found = balanced_slabs(found, self.core.sides, np.ones(left.shape[1]))
         cores = slab_cores((shared, found[0][None], found[1][None])).reshape(-1, slabs)
         loss = (self._weights * (self._values - cores.T @ self._design) ** 2).sum(axis=1)

@@ -6,6 +6,7 @@ import numpy as np
 
 from polyad.constraints import Block
 from polyad.linalg import TINY, Array, identity, norms
+from polyad.models.conventions import by_size, distinctions
 from polyad.models.multilinear.conventions import first_allowed
 from polyad.models.tucker.core import Patterned
 from polyad.models.tucker.problem import Structure, orthonormal
@@ -64,21 +65,6 @@ def signs(factor: Array) -> Array:
     return np.copysign(1.0, (factor * abs(factor)) @ tilt)
 
 
-def by_size(sizes: Array, *blocks: Block) -> Array:
-    """The order with the largest first, among components that no constraint tells apart."""
-    order, marks = np.arange(len(sizes)), _marks(*blocks)
-    for mark in set(marks):
-        own = np.flatnonzero([other == mark for other in marks])
-        order[own] = own[np.argsort(-sizes[own], kind="stable")]
-    return order
-
-
-def _marks(*blocks: Block) -> list[tuple[int, ...]]:
-    rank = blocks[0].rank
-    marks = [c.distinctions(rank).tolist() for block in blocks for c in block.constraints]
-    return list(zip([0] * rank, *marks))
-
-
 def standardise(found: Solution, structure: Structure, sample: int) -> None:
     """Put a Tucker solution in the conventions, as far as constraints and the pattern allow."""
     blocks, core, turnable = structure.blocks, structure.core, structure.turnable
@@ -87,7 +73,7 @@ def standardise(found: Solution, structure: Structure, sample: int) -> None:
     for mode, block in blocks.items():
         if core.unpatterned and mode not in turnable:
             found.normalise(mode, block, not core.nonneg)
-            found.turn(mode, np.eye(block.rank)[by_size(found.sizes(mode), block)])
+            found.turn(mode, np.eye(block.rank)[by_size(found.sizes(mode), distinctions([block]))])
     if not core.unpatterned:
         _scale_within_pattern(found, blocks, core, sample)
         _order_within_pattern(found, blocks, core)
@@ -153,7 +139,7 @@ def _order_within_pattern(found: Solution, blocks: Mapping[int, Block], core: Pa
         return
     uses, values = _uses(cells, core), np.nan_to_num(core.pattern[cells], nan=np.inf)
     components = [own.argmax(axis=0) for own in uses]
-    marks = [[_marks(block)[c] for c in own] for block, own in zip(blocks.values(), components)]
+    marks = [distinctions([block])[own].tolist() for block, own in zip(blocks.values(), components)]
     sizes = [found.sizes(mode)[own] for mode, own in zip(blocks, components)]
     wanted = np.lexsort([-own for own in sizes[::-1]]).tolist()
     order = first_allowed(wanted, list(zip(values.tolist(), *marks)), uses)

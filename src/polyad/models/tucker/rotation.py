@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from polyad.engine import Als, Point, Problem, Rule, State, iterate
+from polyad.engine import Als, Point, Problem, Rule, State, settled
 from polyad.linalg import Array, norms
 from polyad.models.options import Options
 from polyad.models.tucker.conventions import Solution, signs
@@ -48,10 +48,8 @@ def simplify(found: Solution, modes: list[int], weight: float, options: Options)
         drawn = rng.standard_normal((options.starts, own.shape[1], own.shape[1]))
         drawn[0] = np.eye(own.shape[1])
         starts.append(orthonormal(drawn)[0])
-    ended = iterate(Simplicity(found.core, loadings, weight), Als(), tuple(starts), RULE)
-    if ended.interrupted:
-        raise KeyboardInterrupt
-    for mode, turns in zip(modes, ended.point.state):
-        found.turn(mode, turns[ended.point.loss.argmin()])
+    ended = settled(Simplicity(found.core, loadings, weight), Als(), tuple(starts), RULE)
+    for mode, turns in zip(modes, ended.state):
+        found.turn(mode, turns[ended.loss.argmin()])
         found.turn(mode, np.eye(turns.shape[1])[np.argsort(-found.sizes(mode), kind="stable")])
         found.scale(mode, signs(found.factors[mode][0]))

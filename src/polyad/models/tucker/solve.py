@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 
-from polyad.engine import Auto, Monitor, Rule, Search, StandIn, State, iterate, search
+from polyad.engine import Auto, Monitor, Rule, Search, StandIn, State, search, settled
 from polyad.engine.problem import take
 from polyad.linalg import TINY, Array, unit_rows
 from polyad.models.multilinear.solve import EXACT_SEARCH_COST
@@ -181,10 +181,8 @@ def _screened(rough: CoreProblem, spectra: Spectra, starts: int, rng: np.random.
 
 
 def _best(problem: CoreProblem, state: State, count: int) -> State:
-    found = iterate(problem, Auto(), problem.anneal(state), SCREENING)
-    if found.interrupted:
-        raise KeyboardInterrupt  # There is no solution yet to hand back.
-    return take(found.point.state, np.argsort(found.point.loss, kind="stable")[:count])
+    found = settled(problem, Auto(), problem.anneal(state), SCREENING)
+    return take(found.state, np.argsort(found.loss, kind="stable")[:count])
 
 
 def _levelled(rough: CoreProblem, spectra: Spectra) -> tuple[CoreProblem, dict[int, Array]]:
