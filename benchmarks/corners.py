@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -119,7 +120,7 @@ def call_of(task, data, rank, folder):
     if task in OF_DATA:
         return lambda: OF_DATA[task](Parafac(rank), data)
     fit = Parafac(rank).fit(data, progress=False)
-    return lambda: OF_FIT[task](fit, data, folder)
+    return lambda: OF_FIT[task](replace(fit), data, folder)  # A copy remembers no verdict.
 
 
 def cell(task, shape, limit, folder):

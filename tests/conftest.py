@@ -1,3 +1,8 @@
+import os
+
+# Test processes run side by side, so each gets one core. This must precede NumPy's import.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 import matplotlib
 import numpy as np
 import pytest
@@ -31,3 +36,9 @@ def fia():
     import polyad
 
     return polyad.read_model(EXAMPLES / "fia.toml").select(real("fia"))
+
+
+@pytest.fixture
+def no_pages(monkeypatch):
+    """Spare `polyad fit` its report and plot, which take most of its time."""
+    monkeypatch.setattr("polyad.cli.outputs._written", lambda path, write: False)

@@ -266,6 +266,7 @@ def test_a_failed_write_leaves_the_last_checkpoint(path, monkeypatch):
 
 
 @pytest.mark.parametrize("command", [["fit", "-r", "3"], ["rank", "-r", "2-3"]])
+@pytest.mark.usefixtures("no_pages")
 def test_the_commands_take_a_checkpoint(command, path, steps):
     DATA.to_dataset(name="X").to_netcdf(file := path.with_suffix(".nc"), engine="h5netcdf")
     arguments = [*command, str(file), "--checkpoint", str(path)]

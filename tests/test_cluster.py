@@ -55,6 +55,7 @@ def test_chunks_stay_on_the_workers_and_losing_one_changes_nothing(cluster, stor
     assert calm.loss == pytest.approx(model.fit(data.compute()).loss, rel=1e-6)
 
 
+@pytest.mark.usefixtures("no_pages")
 def test_the_command_line_takes_a_scheduler(cluster, store, tmp_path):
     before = cluster.scheduler.n_tasks
     arguments = ["fit", str(store), "-r", "2", "-o", str(tmp_path)]

@@ -15,9 +15,11 @@ from polyad.cli import app, main
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
+def run(tmp_path, monkeypatch, capsys, request):
     """Run a command in an empty folder. Gives its output, or its message if it fails."""
     monkeypatch.chdir(tmp_path)
+    if request.node.name not in ("test_demo", "test_labels_stay_text"):
+        request.getfixturevalue("no_pages")
 
     def run(*arguments, fails=False):
         monkeypatch.setattr(sys, "argv", ["polyad", *map(str, arguments)])
@@ -230,13 +232,7 @@ def test_prediction_beside_an_interferent(run):
     assert table("y.csv").iloc[0, 0] == pytest.approx(0.6, abs=0.005)
 
 
-def test_every_command_has_an_example_and_gives_json(run, study, monkeypatch):
-    monkeypatch.setattr("polyad.cli.fitting.write_results", lambda fit, out, *_: saved(fit, out))
-
-    def saved(fit, folder):
-        fit.save(folder / "fit.nc")
-        return [folder / "fit.nc"]
-
+def test_every_command_has_an_example_and_gives_json(run, study):
     polyad.eem.write_example("eems", 4, shape=(40, 12))
     calls = {
         "demo": [],

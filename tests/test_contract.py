@@ -1,4 +1,4 @@
-"""What every model promises, whatever its own numerics."""
+"""What every model promises, whatever its own numerics. See also test_adjusted_models.py."""
 
 from dataclasses import replace
 from functools import cache
@@ -32,8 +32,6 @@ MODELS = {
     "warped": Warped(2, along="time", by="sample", segments=2, synchronized=True),
 }
 QUICK = {"starts": 3}
-# Free profiles for each sample can nearly imitate a baseline, so PARAFAC2 settles slowly there.
-may_crawl = pytest.mark.filterwarnings("ignore::polyad.ConvergenceWarning")
 each_model = pytest.mark.parametrize("name", MODELS)
 
 
@@ -111,27 +109,6 @@ def test_preprocessing_is_undone(name):
     units = xr.DataArray(10.0 ** np.arange(8), dims="channel")
     model = replace(MODELS[name], preprocess=Scale("channel"))
     assert_near(model.fit(data() * units, **QUICK).reconstruct() / units, signal())
-
-
-@each_model
-@may_crawl
-def test_offsets_take_up_a_baseline(name):
-    baseline = xr.DataArray(np.arange(8.0) % 3, dims="channel")
-    fit = replace(MODELS[name], offsets=["channel"]).fit(data() + baseline, starts=2, max_iter=150)
-    assert_near(fit.reconstruct(), signal() + baseline)
-    assert fit.project((data() + baseline)[:4]).loss < 0.5 * fit.loss
-
-
-@each_model
-@may_crawl
-def test_optimal_scaling_ignores_the_coding(name):
-    model = replace(MODELS[name], scaling=polyad.OptimalScaling("interval", within="channel"))
-    units = xr.DataArray(10.0 ** np.arange(8), dims="channel")
-    first, second = (
-        model.fit(own, starts=2, max_iter=40) for own in (data(), (data() + 3) * units)
-    )
-    assert second.loss == pytest.approx(first.loss, rel=1e-3)
-    assert first.explained > 0.99
 
 
 @each_model

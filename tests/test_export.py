@@ -79,6 +79,7 @@ def folder(tmp_path):
     return pd.DataFrame(study.concentrations.values, pd.Index(names, name="Sample ID"), ["A", "B"])
 
 
+@pytest.mark.usefixtures("no_pages")
 def test_from_a_folder_and_a_table_to_predictions(run, folder):  # noqa: F811
     run("fit", "eems", "-r", 2, "--read", "names=sample,em,ex", "--starts", 2)
     assert pd.read_excel("out/fit.xlsx", "loadings_ex").shape == (8, 3)
@@ -99,6 +100,7 @@ def test_from_a_folder_and_a_table_to_predictions(run, folder):  # noqa: F811
     ("model", "name"),
     [("'tucker'\nranks = 2", "core"), ("'parafac2'\nrank = 2", "loadings_mode_1")],
 )
+@pytest.mark.usefixtures("no_pages")
 def test_fit_writes_the_three_way_results_of_other_models(run, noisy, model, name):  # noqa: F811
     np.save("x.npy", noisy)
     Path("m.toml").write_text(f"type = {model}")
@@ -108,6 +110,7 @@ def test_fit_writes_the_three_way_results_of_other_models(run, noisy, model, nam
         np.testing.assert_allclose(table.iloc[:, 2:], expected.reshape(-1, 2), atol=1e-12)
 
 
+@pytest.mark.usefixtures("no_pages")
 def test_options_come_from_the_command_line_or_the_model_file(run):  # noqa: F811
     rows = [f"{s};{t};{w};{s * t * w},000\n" for s in (1, 2) for t in (1, 2, 3) for w in (1, 2)]
     Path("x.csv").write_text("sample;time;nm;y\n" + "".join(rows))

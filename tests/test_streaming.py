@@ -273,6 +273,7 @@ def test_infinite_cells_are_named():
 @pytest.mark.parametrize(
     ("name", "option"), [("data.nc", []), ("data.zarr", []), ("data.nc", ["--no-stream"])]
 )
+@pytest.mark.usefixtures("no_pages")
 def test_the_command_line_streams_large_chunked_files(name, option, tmp_path, monkeypatch):
     monkeypatch.setattr(placing, "ALWAYS_AVAILABLE", 1000)
     data, path = cube().drop_vars("sample").rename("X"), tmp_path / name

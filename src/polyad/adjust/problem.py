@@ -170,5 +170,6 @@ def settle(
             break
     state = plan.centred(state[:size], adjustment.absorbed)
     work = adjustment.work(modelled := plan.modelled(state)[0], ())
-    loss = np.array([work.criterion(adjustment.additive.squares(work.values - modelled))])
+    modelled -= work.values
+    loss = np.array([work.criterion(adjustment.additive.squares(modelled))])
     return replace(found, state=state, loss=loss, iterations=np.array([steps]), growth=growth), work

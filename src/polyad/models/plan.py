@@ -31,7 +31,7 @@ class Plan(ABC, Generic[F]):
 
     @abstractmethod
     def modelled(self, state: State) -> Array:
-        """Each start's value for every cell of the operand, as (start, level, level, …)."""
+        """Each start's value for every cell of the operand: a new (start, level, …) array."""
 
     @abstractmethod
     def fit(self, operand: Data, found: Search, record: Record) -> F:
