@@ -1,4 +1,4 @@
-"""A fit's count of its parameters, against the numerical dimension of its model."""
+"""A fit's count of its parameters, and the choice of rank that rests on it."""
 
 import numpy as np
 import pytest
@@ -86,3 +86,14 @@ def test_transformations_count(level, each):
     ratings = np.ceil(4 * (DATA - 1))
     fit = fitted(Parafac(2, scaling=OptimalScaling(level, within=2)), ratings)
     assert fit.parameters == fitted(Parafac(2)).parameters + 4 * each
+
+
+@pytest.mark.parametrize(("categories", "rank"), [(2, 2), (5, 3)])
+def test_the_rank_of_ratings_is_chosen_by_likelihood(categories, rank):
+    rng = np.random.default_rng(categories)
+    latent = outer([rng.standard_normal((size, rank)) for size in (20, 10, 10)])
+    latent += 0.6 * latent.std() * rng.standard_normal(latent.shape)
+    ratings = np.digitize(latent, np.quantile(latent, np.arange(1, categories) / categories))
+    choice = polyad.choose_rank(Parafac(1, scaling="ordinal"), ratings, range(1, 5), starts=3)
+    assert choice.rank == rank
+    assert (choice.table["gain"] > 1).tolist() == [own <= rank for own in range(1, 5)]

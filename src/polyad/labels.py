@@ -170,6 +170,11 @@ def show(label: Any) -> str:
     return f"{label:.15g}" if isinstance(label, float) else str(label)
 
 
+def as_key(label: Any) -> str:
+    """A label as files hold it, where keys are text. 250 and 250.0 are the same."""
+    return str(label).removesuffix(".0")
+
+
 def listed(items: Sequence[Any], most: int = 8) -> str:
     """A list in prose, cut short if it is long."""
     texts = [str(item) for item in items[:most]]

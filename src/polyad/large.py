@@ -122,8 +122,8 @@ class LargeCells(Cells):
         """Which cells count, with length one along a mode whose levels have the same gaps."""
         if self.observed is None:
             return np.ones([1] * self.values.ndim, dtype=bool)
-        present = [np.count_nonzero(counts) for counts in self.counts]
-        if (count := self.counts[0].sum()) == prod(present):
+        present = self.sizes
+        if (count := self.count) == prod(present):
             return np.ones([1] * self.values.ndim, dtype=bool)
         for mode in sorted(self._shareable, key=lambda mode: -present[mode]):
             mask = self.seen(*self._shareable[mode])

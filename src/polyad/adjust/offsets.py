@@ -51,9 +51,8 @@ def offset_arrays(
     found: dict[Term, Array], terms: Sequence[Term], weights: Array | None, cells: Cells
 ) -> dict[str, Stored]:
     """What a fit keeps of the offsets that were found on the operand of the cells."""
-    shape = [int(np.count_nonzero(counts)) for counts in cells.counts]
     arrays: dict[str, Stored] = {}
-    for place, part in enumerate(apportioned(found, terms, shape, weights)):
+    for place, part in enumerate(apportioned(found, terms, cells.sizes, weights)):
         term = terms[place]
         kept = padded(part, term, cells).reshape([cells.labels.shape[mode] for mode in term])
         arrays[f"{PREFIX}{place}"] = term, kept

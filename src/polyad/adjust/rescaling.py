@@ -178,13 +178,18 @@ class Rescaling(Adjustment):
         scaled *= gain
         scaled += shift
 
+    @property
+    def null_likelihood(self) -> float:
+        """The log-likelihood of a probit without components or offsets."""
+        assert self.probit is not None
+        return -(self.probit.null_deviance + self._fixed * (1 + LOG_TWO_PI)) / 2
+
     def _criterion(self, likelihood: float, before: float) -> Callable[[float], float]:
         """The deviance falls by at least as much as the loss on the expected latent cells does.
 
         Its exponential is positive, and near the residual sum of squares of standardised data.
         """
-        assert self.probit is not None
-        excess = -2 * likelihood - self.probit.null_deviance - self._fixed * (1 + LOG_TWO_PI)
+        excess = -2 * (likelihood - self.null_likelihood)
         follows = not self._hasty
         return lambda loss: self.total * np.exp((excess + follows * (loss - before)) / self.total)
 

@@ -10,7 +10,7 @@ import numpy as np
 from polyad.adjust.additive import Term
 from polyad.description import Described, FrozenMap, build, kind_name
 from polyad.errors import InputError, whole_number
-from polyad.labels import Labels, listed, show
+from polyad.labels import Labels, as_key, listed, show
 from polyad.linalg import Array, without
 from polyad.preprocess.step import modes_setting, positions
 
@@ -122,9 +122,9 @@ class OptimalScaling(Described):
             if len(self.level) != size:
                 raise InputError(f"level lists {len(self.level)} slabs, but {name!r} has {size}")
             return list(self.level)
-        texts = [_text(label) for label in (range(size) if own is None else own)]
-        given = {_text(label): level for label, level in self.level.items()}
-        if (unknown := [key for key in self.level if _text(key) not in texts]) and not new:
+        texts = [as_key(label) for label in (range(size) if own is None else own)]
+        given = {as_key(label): level for label, level in self.level.items()}
+        if (unknown := [key for key in self.level if as_key(key) not in texts]) and not new:
             raise InputError(
                 f"level names {listed(list(map(show, unknown)))}, which {name!r} lacks"
             )
@@ -144,11 +144,6 @@ def _levels(given: Any) -> Any:
     if isinstance(given, Mapping):
         return FrozenMap({label: _level(level) for label, level in given.items()})
     return tuple(map(_level, given)) if isinstance(given, list | tuple) else _level(given)
-
-
-def _text(label: Any) -> str:
-    """A label as files hold it, where keys are text. 250 and 250.0 are the same."""
-    return str(label).removesuffix(".0")
 
 
 def built_scaling(given: Any) -> OptimalScaling | None:

@@ -82,6 +82,8 @@ def table_arrays(
         arrays[name] = term, whole.reshape([cells.labels.shape[mode] for mode in term])
     if work.likelihood is not None:
         arrays["likelihood"] = (), np.array(work.likelihood)
+        gained = 2 * (work.likelihood - rescaling.null_likelihood) / rescaling.total
+        arrays["unexplained"] = (), np.array(np.exp(-gained))
     return {PREFIX + name: own for name, own in arrays.items()}
 
 

@@ -50,7 +50,13 @@ class Candidate:
 
     @property
     def unexplained(self) -> float:
-        """The loss as a share, which compares even where each fit rescales the data."""
+        """The loss as a share, which compares even where each fit rescales the data.
+
+        A probit's loss shrinks with its own errors, so there it is the share that the likelihood
+        implies (Cox and Snell's). A step between two such shares is a likelihood-ratio test.
+        """
+        if (table := self.fit._adjustments.table) and "unexplained" in table:
+            return max(float(table["unexplained"]), NEGLIGIBLE_LOSS)
         return self.loss / self.fit.record.total
 
     @property
@@ -113,7 +119,7 @@ class Examiner:
         """Replace the screening fit with that of a full search."""
         options = replace(self.options, max_iter=steps)
         found = self._fitted(candidate.model, options)
-        if found.loss > candidate.loss * (1 + 1e-3):
+        if found.unexplained > candidate.unexplained * (1 + 1e-3):
             found = self._fitted(candidate.model, options, candidate.fit)
         candidate.fit, candidate.core_consistency = found.fit, found.core_consistency
         candidate.thorough = True

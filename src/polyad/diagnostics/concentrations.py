@@ -10,7 +10,7 @@ import xarray as xr
 
 from polyad.cells import as_array
 from polyad.errors import InputError
-from polyad.labels import RESERVED, Labels, listed, names_samples, show
+from polyad.labels import RESERVED, Labels, as_key, listed, names_samples, show
 from polyad.linalg import Array
 from polyad.models import Fit
 
@@ -74,7 +74,7 @@ class Concentrations:
 def named_like_fit(y: xr.DataArray, fit: Fit) -> xr.DataArray:
     """A table as it was read, with the fit's name for its samples and the fit's type of label."""
     sample = fit.sample_mode
-    levels = fit.labels.levels(fit.labels.position(sample))
+    levels = fit.labels.levels(fit._sample)
     for mode in () if sample in y.dims else map(str, y.dims):
         if mode.casefold() in (sample.casefold(), "mode_0") or names_samples(mode):
             y = y.rename({mode: sample})
@@ -89,12 +89,8 @@ def _respelt(samples: pd.Index, levels: Array) -> pd.Index:
     """The labels as the fit has them, since a file can turn the name 1 into a number, or back."""
     if (samples.dtype.kind in "iuf") == (levels.dtype.kind in "iuf") or samples.nlevels > 1:
         return samples
-    spelt = {_text(level): level for level in levels.tolist()}
-    return pd.Index([spelt.get(_text(label), label) for label in samples.tolist()])
-
-
-def _text(label: Any) -> str:
-    return str(int(label) if isinstance(label, float) and label.is_integer() else label)
+    spelt = {as_key(level): level for level in levels.tolist()}
+    return pd.Index([spelt.get(as_key(label), label) for label in samples.tolist()])
 
 
 def _unmatched(samples: pd.Index | None, levels: Array | None) -> str:

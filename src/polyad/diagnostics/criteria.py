@@ -53,6 +53,8 @@ class Panel:
         sample = examiner.cells.labels.position(candidate.model.sample_mode)
         if examiner.sizes[sample] < samples_needed(candidate.model, examiner.cells):
             hope[HALVES] = 0
+        if candidate.fit.likelihood is not None:
+            hope[CELLS] = 0
         for name, ask in (STARTS, self._starts), (HALVES, self._halves), (CELLS, self._cells):
             if not complete and points(votes) + sum(hope.values()) <= 0:
                 break
@@ -121,6 +123,8 @@ class Panel:
         return Vote(4 if halves.passed else -2, f"lowest congruence {halves.congruence:.3f}")
 
     def _cells(self, candidate: Candidate) -> Vote:
+        if candidate.fit.likelihood is not None:
+            return Vote(None, "each probit fit has a scale of its own, so errors do not compare")
         examiner, simpler = self.examiner, self.step_to(candidate).simpler
         errors = examiner.predict(candidate)
         share = f"{100 * candidate.predicted:.5g}% predicted"

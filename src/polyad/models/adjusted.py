@@ -106,9 +106,7 @@ class AdjustedFitting:
     def _searcher(self, plan: Plan[Any]) -> Searcher:
         constraints = self.model.constraints_by_mode(self.cells.labels)
         free = [mode for mode, own in enumerate(constraints) if not own]
-        # Profiles with equal cross-products have unequal ones once they are centred.
-        model: Any = self.model
-        fragile = [self.cells.labels.position(model.varying)] if model.name == "parafac2" else []
+        fragile = self.model._spoilt_by_centring(self.cells.labels)
         return Searcher(plan, free, self.options.rule, self.monitor, fragile)
 
     def _candidates(

@@ -139,6 +139,10 @@ class Model(Described, Generic[F]):
         """The data and weights as one array each. Some models take other forms too."""
         return data, weights
 
+    def _spoilt_by_centring(self, labels: Labels) -> list[int]:
+        """The modes across which centred data no longer follow the model."""
+        return []
+
     def needs_memory(self) -> str:
         """The part of the model that cannot work by contractions alone, if there is one."""
         if not self.contracts_only:

@@ -11,7 +11,7 @@ import xarray as xr
 from polyad.cells import Cells
 from polyad.description import numbers, plain
 from polyad.errors import InputError
-from polyad.labels import Labels, Stored, listed, same_labels, show, spread
+from polyad.labels import Labels, Stored, counted, listed, same_labels, show, spread
 from polyad.linalg import Array
 from polyad.preprocess.step import Learnt, Step, modes_setting, positions
 
@@ -43,7 +43,7 @@ class Tabulated(Step):
         if values.ndim != modes + trailing or (labels is not None and len(labels) != modes):
             raise InputError(
                 f"{setting} of {type(self).__name__} has shape {values.shape}, but within names "
-                f"{modes:d} mode{'s' * (modes != 1)}; say which modes its numbers lie along"
+                f"{counted(int(modes), 'mode')}; say which modes its numbers lie along"
             )
         if np.isnan(values).any():
             raise InputError(f"{setting} of {type(self).__name__} must not hold NaN")

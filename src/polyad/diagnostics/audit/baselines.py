@@ -4,8 +4,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from math import prod
 
-import numpy as np
-
 from polyad.diagnostics.audit.case import Case, Finding
 from polyad.linalg import without
 
@@ -26,7 +24,7 @@ def baseline_findings(case: Case) -> Iterator[Finding]:
     present = {frozenset(map(labels.position, term)) for term in model.offsets}
     every = [(), *((mode,) for mode in modes), *(tuple(without(modes, mode)) for mode in modes)]
     sizes = {
-        term: prod(int(np.count_nonzero(case.working.counts[mode])) for mode in term)
+        term: prod(case.working.sizes[mode] for mode in term)
         for term in every
         if not any(own >= set(term) for own in present)
     }

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from scipy.special import fdtrc
 
-from polyad.adjust.offsets import additive_parameters
 from polyad.cells import Cells
 from polyad.diagnostics.refitting import fit_quietly
 from polyad.engine import StopReason
@@ -53,7 +52,7 @@ class Case:
     @property
     def sample(self) -> int:
         """The position of the sample mode."""
-        return self.cells.labels.position(self.model.sample_mode)
+        return self.fit._sample
 
     @cached_property
     def working(self) -> Cells:
@@ -65,13 +64,10 @@ class Case:
         """What the components leave of the working cells."""
         return self.working.holding(self.working.values - self.fit._modelled())
 
-    @cached_property
+    @property
     def spare(self) -> int:
-        """Roughly, the observed cells less the parameters."""
-        loadings = [own for name, own in self.fit.arrays.items() if name.startswith("loadings_")]
-        used = sum(int(np.isfinite(values).sum()) for _, values in loadings)
-        used += additive_parameters(self.fit.arrays, self.fit.labels)
-        return max(int(self.working.counts[0].sum()) - used, 1)
+        """The degrees of freedom of the residuals, or one if there are none."""
+        return max(self.fit._spare_cells, 1)
 
     def floored(self, loss: float) -> float:
         """A loss, or what rounding alone could make of it."""

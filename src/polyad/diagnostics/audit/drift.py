@@ -20,7 +20,7 @@ SEGMENTS = 3
 
 def drift_findings(case: Case) -> Iterator[Finding]:
     """The model of drifting time that fits much better, along any mode where one does."""
-    if case.model.name not in ("parafac", "paralind", "tucker") or case.model.scaling is not None:
+    if not case.model.multilinear or case.model.scaling is not None:
         return
     residuals, modelled = case.residuals.values, case.fit._modelled()
     if case.residuals.observed is not None:

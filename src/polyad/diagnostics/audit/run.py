@@ -167,7 +167,7 @@ def _lowest(case: Case, refits: Sequence[Any], stated: Measurement) -> "pd.Serie
 
 def _lost(case: Case, lowest: "pd.Series[float]") -> str:
     """The components that do not come back, in words. Those that fit noise never would."""
-    lost = lowest[lowest < THRESHOLD].drop(getattr(case.fit, "surplus", []), errors="ignore")
+    lost = lowest[lowest < THRESHOLD].drop(case.fit._marked("surplus"), errors="ignore")
     if lost.empty:
         return ""
     subject = "components {} do" if len(lost) > 1 else "component {} does"

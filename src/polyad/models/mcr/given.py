@@ -9,7 +9,7 @@ import xarray as xr
 from polyad.cells import Cells, as_array
 from polyad.description import numbers
 from polyad.errors import InputError
-from polyad.labels import Labels, Mode, default_modes, position, show
+from polyad.labels import Labels, Mode, as_key, default_modes, position, show
 from polyad.linalg import Array
 from polyad.models.initial import given_by_mode, given_loadings
 from polyad.models.mcr.runs import Runs, RunsBlock
@@ -39,12 +39,11 @@ def as_runs(data: Any, weights: Any, sample: Mode) -> tuple[Any, Any]:
 def absent_cells(absent: Mapping[Any, Any], labels: Labels, sample: int, rank: int) -> Array:
     """Which (sample, component) are absent. A key is a run's label, or else its position."""
     count, levels = labels.shape[sample], labels.levels(sample)
-    # As text, since the keys of a model file are.
-    names = [] if levels is None else [str(level) for level in levels.tolist()]
+    names = [] if levels is None else [as_key(level) for level in levels.tolist()]
     numbered = levels is not None and levels.dtype.kind in "iu"
     found = np.zeros((count, rank), dtype=bool)
     for run, components in absent.items():
-        places = [place for place, name in enumerate(names) if name == str(run)]
+        places = [place for place, name in enumerate(names) if name == as_key(run)]
         if not places and not numbered and str(run) in map(str, range(-count, count)):
             places = [int(run)]
         if not places:

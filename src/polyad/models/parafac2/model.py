@@ -65,6 +65,10 @@ class Parafac2(RaggedModel[Parafac2Fit]):
     def fit_type() -> type[Parafac2Fit]:
         return Parafac2Fit
 
+    def _spoilt_by_centring(self, labels: Labels) -> list[int]:
+        # Profiles with equal cross-products have unequal ones once they are centred.
+        return [self.roles(labels)[1]]
+
     def _plan(self, cells: Cells, options: Options, init: Any) -> Parafac2Plan:
         labels, rank = cells.labels, self.rank
         require_three_modes(cells, "Parafac2", " or a list of matrices,")
