@@ -1,10 +1,14 @@
+from functools import reduce
+
 import numpy as np
 import pytest
 from helpers import assert_same_loadings, loss_of, outer, scipy_optimum, values
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.linalg import khatri_rao
 
 import polyad
+from polyad.operands import Dense
 from polyad.simulate import congruence, planted
 
 
@@ -146,3 +150,19 @@ def test_many_samples_with_one_mask_are_solved_exactly(constraints):
     fit = model.fit(study.data, weights=weights)
     assert fit.loss <= model.fit(study.data, weights=weights, init=study.loadings).loss * (1 + 1e-7)
     assert fit.loss == pytest.approx(loss_of(study.data, values(fit), weights.values), rel=1e-9)
+
+
+@pytest.mark.parametrize("shape", [(130, 120, 110), (36, 38, 40, 34)])
+def test_a_large_array_is_finished_in_few_passes_with_no_gain_left_in_any_mode(shape, monkeypatch):
+    data = planted(shape, 6, congruence=0.6, noise=0.1).data.values
+    passes, joined = [], Dense._joined
+    monkeypatch.setattr(
+        Dense, "_joined", lambda own, factors: passes.append(own.shape) or joined(own, factors)
+    )
+    fit = polyad.Parafac(6).fit(data)
+    assert 3 <= passes.count(shape) <= 5
+    loadings = values(fit)
+    for mode in range(len(shape)):
+        others = reduce(khatri_rao, [own for at, own in enumerate(loadings) if at != mode])
+        fibres = np.moveaxis(data, mode, -1).reshape(len(others), -1)
+        assert np.linalg.lstsq(others, fibres)[1].sum() == pytest.approx(fit.loss, rel=1e-9)

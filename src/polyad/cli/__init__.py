@@ -1,5 +1,7 @@
 """The command line: its arguments and help. The work is imported only when it is needed."""
 
+import atexit
+import gc
 import re
 import sys
 from pathlib import Path
@@ -281,6 +283,10 @@ def main() -> None:
     # A label that the terminal's encoding lacks must not cost the user a finished fit.
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="replace")
+    # The libraries leave very many objects that stay. Full collections, and those at exit, would
+    # go through them all.
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="polyad")
     except (InputError, OSError) as error:

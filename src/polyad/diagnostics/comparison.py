@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
 from polyad.errors import InputError
 from polyad.linalg import Array, linked_sets, unit_rows
@@ -111,6 +110,8 @@ def _lagged(
     factors: Mapping[int, Array], like: Mapping[int, Array], mode: int, axis: Array
 ) -> Array:
     """Drifting profiles, moved to meet others. Each fit puts them at its own samples' mean time."""
+    from scipy.optimize import linear_sum_assignment
+
     order, reach = np.argsort(axis), np.ptp(axis) / 4
     points = axis + np.linspace(-reach, reach, LAGS)[:, None]
     cosines = {
@@ -140,6 +141,8 @@ def match(
     ``others`` has the solutions on a leading axis. Returns the partners as (solution, group), and
     their congruence as (solution, group, mode): the cosine of the widest angle between the spans.
     """
+    from scipy.optimize import linear_sum_assignment
+
     firsts = [group.members[0] for group in groups]
     alike = np.array([[a.widths == b.widths for b in groups] for a in groups])
     by_mode = []

@@ -54,7 +54,7 @@ class Operand(ABC):
 
     def curvature(self, factors: Sequence[Array], steps: Sequence[Array]) -> list[Array]:
         """JᵀWJ times a step in every factor, with J the Jacobian of the model."""
-        grams = [factor @ factor.mT for factor in factors]
+        grams = [self._grams.of(mode, factor, _gram) for mode, factor in enumerate(factors)]
         turns = [factor @ step.mT for factor, step in zip(factors, steps)]
         result = []
         for mode, (factor, step) in enumerate(zip(factors, steps)):

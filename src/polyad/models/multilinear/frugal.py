@@ -15,6 +15,25 @@ LARGEST_CORE = 2**21
 INNER_STEPS = 100
 
 
+class Sparing(Multilinear):
+    """For free loadings of an array in memory: a Gauss-Newton step takes two passes, not three.
+
+    The step leaves little to gain in the leading modes, so the sweep after it leaves them out. The
+    pass that they would have taken is that for their slopes at the next step.
+    """
+
+    operand: Dense
+    _stepped: State | None = None
+
+    def sweep(self, state: State) -> Point:
+        first = self.operand.split if state is self._stepped else 0
+        return evaluate(self.operand, *self._update_all(state, 0.0, first))
+
+    def newton_step(self, state: State, damping: Array) -> tuple[State, Array]:
+        self._stepped, gain = super().newton_step(state, damping)
+        return self._stepped, gain
+
+
 class Frugal(Multilinear):
     """A step solves the problem within the span of the loadings, their slopes and their last move.
 

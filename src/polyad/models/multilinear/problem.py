@@ -46,9 +46,11 @@ class Multilinear(Problem):
             state = (*factors, *dependencies)
         return state
 
-    def _update_all(self, state: State, penalty: float) -> tuple[list[Array], Array, Array, State]:
+    def _update_all(
+        self, state: State, penalty: float, first: int = 0
+    ) -> tuple[list[Array], Array, Array, State]:
         factors, dependencies = split_state(state, self.blocks)
-        for mode, block in enumerate(self.blocks):
+        for mode, block in enumerate(self.blocks[first:], first):
             gram, target = self.operand.gram(factors, mode), self.operand.contract(factors, mode)
             if penalty:
                 gram = gram * (1 + penalty * identity(self.rank))

@@ -10,7 +10,7 @@ from polyad.constraints import Block
 from polyad.engine import Algorithm, Monitor, Search, StandIn, State, StopReason, search
 from polyad.linalg import Array
 from polyad.models.algorithms import Published
-from polyad.models.multilinear.frugal import Frugal
+from polyad.models.multilinear.frugal import Frugal, Sparing
 from polyad.models.multilinear.health import spanned_rank
 from polyad.models.multilinear.newton import MOST_DIRECT_UNKNOWNS
 from polyad.models.multilinear.problem import Multilinear
@@ -21,6 +21,8 @@ from polyad.operands.thinned import thinned
 
 THINNING_COST = 2e7
 """Below this cost of one sweep of all starts, the interpreter is the limit and not the data."""
+SPARING_COST = 2e7
+"""From this cost of one sweep on, a pass saved outweighs a step that gains a little less."""
 EXACT_SEARCH_COST = 5e8
 """With weights, all starts run on the real data while one sweep of them costs less than this."""
 
@@ -94,6 +96,8 @@ def _search(
         direct = core.shape == operand.shape
     if direct:
         return search(problem, algorithm, lift(state), options.rule, monitor=monitor)
+    if type(operand) is Dense and all(block.free for block in blocks):
+        problem = Sparing(operand, blocks) if problem.sweep_cost() > SPARING_COST else problem
     stand_in = StandIn(Multilinear(rough, blocks), lift, faithful=not operand.weighted)
     return search(problem, algorithm, state, options.rule, stand_in=stand_in, monitor=monitor)
 

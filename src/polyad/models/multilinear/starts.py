@@ -15,7 +15,9 @@ from polyad.models.multilinear.pencil import pencil_factors
 from polyad.models.multilinear.problem import Multilinear
 from polyad.operands import Compressed
 
-ATLD_RULE = Rule(tol=1e-2, max_iter=3)
+ATLD_TOL, ATLD_STEPS = 1e-2, 3
+RANKS_PER_STEP = 13
+"""The more eigenvalues, the closer they lie, so ATLD gets a step more for so many components."""
 SWATLD_RULE = Rule(tol=1e-4, max_iter=20)
 FREE_RULE = Rule(tol=1e-4, max_iter=12)
 SAME_COMPONENT = 0.98
@@ -98,7 +100,8 @@ def _direct(
     shape, plain = core.shape, Als(accelerate=False)
     first, second = sorted(separating, key=lambda mode: -shape[mode])[:2]
     drawn = pencil_factors(core.core.values / core.total**0.5, (first, second), rank, starts, rng)
-    point = settled(Atld(core, separating), plain, tuple(drawn), ATLD_RULE)
+    rule = Rule(ATLD_TOL, ATLD_STEPS + rank // RANKS_PER_STEP)
+    point = settled(Atld(core, separating), plain, tuple(drawn), rule)
     found = point.state
     if np.median(point.loss) > 1.02 * point.loss.min() + 1e-14 * core.total:
         # The data are not cleanly of this rank. SWATLD is slower, but bears that better.
