@@ -30,7 +30,7 @@ from polyad.models.conventions import by_size, distinctions
 from polyad.models.fit import Record, cell_arrays
 from polyad.models.mcr.fit import McrFit
 from polyad.models.mcr.runs import Runs, RunsBlock
-from polyad.models.mcr.starts import arranged, purest_starts
+from polyad.models.mcr.starts import arranged, on_few_rows, purest_starts
 from polyad.models.mcr.unfolded import Layout, Unfolded
 from polyad.models.multilinear.problem import Multilinear
 from polyad.models.options import Options
@@ -76,8 +76,11 @@ class McrPlan(Plan[McrFit]):
         return Multilinear(Unfolded(operand, self.layout), self.blocks)
 
     def search(self, operand: Data, monitor: Monitor | None) -> Search:
-        problem, starts = self.problem(operand), self._starts(Unfolded(operand, self.layout))
+        unfolded = Unfolded(operand, self.layout)
+        problem, starts = self.problem(operand), self._starts(unfolded)
         rough = StandIn(problem, lambda state: state, faithful=True)
+        if isinstance(self.start, str):
+            rough, starts = on_few_rows(unfolded, self.blocks, starts) or (rough, starts)
         run = partial(search, problem, _NewtonLast(), rule=self.options.rule, stand_in=rough)
         found = run(starts=starts, monitor=monitor)
         tied = (

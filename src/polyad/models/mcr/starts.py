@@ -9,16 +9,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from polyad.constraints import Block
-from polyad.engine import State
+from polyad.constraints import Axis, Block
+from polyad.engine import StandIn, State
 from polyad.linalg import TINY, Array, norms, solve_rows, unit_rows
 from polyad.models.conventions import distinctions
 from polyad.models.mcr.unfolded import Unfolded
-from polyad.operands import compress
+from polyad.models.multilinear.problem import Multilinear
+from polyad.models.sampling import leverages, representatives
+from polyad.operands import Compressed, Dense
 
 OFFSET = 0.05
 """A share of the strongest signal, added to every sum so that noise does not pass for pure."""
 RANDOM_EVERY = 5
+LEAST_ROWS, ROWS_A_COMPONENT = 400, 25
 
 
 def purest_starts(
@@ -52,12 +55,33 @@ def purest_starts(
 
 def _low_rank(operand: Unfolded, rank: int) -> tuple[Array, Array]:
     """The leading singular vectors of the rows, times their values, and those of the channels."""
-    ranks = list(operand.data.shape)
-    ranks[operand.channel] = rank
-    small = compress(operand.data, ranks, np.random.default_rng(0))
-    rows, basis = operand.layout.rows(small.core.reduced([None] * 3)), small.bases[operand.channel]
+    rows, basis = operand.narrowed(rank)
     turn = np.linalg.svd(rows, full_matrices=False)[0].T[:rank]
     return turn @ rows, turn if basis is None else turn @ basis
+
+
+def on_few_rows(
+    operand: Unfolded, blocks: Sequence[Block], starts: State
+) -> tuple[StandIn, State] | None:
+    """A stand-in and its starts, if the rows are many, complete, and all bound alike."""
+    block, rank = blocks[0], blocks[0].rank
+    if operand.weighted or not block.linear or len(block.rows.bounds) > 1:
+        return None
+    rows, basis = operand.narrowed(rank)
+    found = representatives(leverages(rows.T, rank), max(LEAST_ROWS, ROWS_A_COMPONENT * rank))
+    if found is None:
+        return None
+    chosen, factors = found
+    core = Dense((rows[:, chosen] * (1.0 if block.pinned.any() else factors)).T.copy())
+    total = core.total * operand.total / np.vdot(rows, rows)
+    few = Block(Axis.plain(len(chosen)), rank, block.constraints)
+    problem = Multilinear(Compressed(core, [None, basis], total, [1]), [few, blocks[1]])
+
+    def lift(state: State) -> State:
+        # A sweep finds the concentrations from the spectra alone.
+        return np.zeros((*state[0].shape[:2], operand.shape[0])), state[1]
+
+    return StandIn(problem, lift, faithful=False), (starts[0][..., chosen], starts[1])
 
 
 def _corners(points: Array, count: int, rng: np.random.Generator, vary: bool) -> list[int]:

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from polyad.linalg import Array, Remembered, times_rows
-from polyad.operands import Data, Dense, Operand, Weighted
+from polyad.operands import Data, Dense, Operand, Weighted, compress
 
 
 @dataclass(frozen=True)
@@ -45,12 +45,23 @@ class Unfolded(Operand):
             self._mask = None if (self._row_weights == 1).all() else self._mask
         self.weighted = self._mask is not None
         self._targets = Remembered()
+        self._narrowed: dict[int, tuple[Array, Array | None]] = {}
 
     @cached_property
     def _row_weights(self) -> Array:
         assert self._mask is not None
         width = self._mask.shape[self.channel]
         return self._through(self._mask, np.full((1, width), 1 / width), 0)[0]
+
+    def narrowed(self, rank: int) -> tuple[Array, Array | None]:
+        """The (direction, row) coordinates on a few strong directions, and their basis if any."""
+        if rank not in self._narrowed:
+            ranks = list(self.data.shape)
+            ranks[self.channel] = rank
+            small = compress(self.data, ranks, np.random.default_rng(0))
+            rows = self.layout.rows(small.core.reduced([None] * 3))
+            self._narrowed[rank] = rows, small.bases[self.channel]
+        return self._narrowed[rank]
 
     def _through(self, array: Dense, other: Array, mode: int) -> Array:
         """An array contracted with the other mode's factor. It may be short of some modes."""

@@ -7,17 +7,18 @@ import numpy as np
 
 from polyad.cells import Cells
 from polyad.constraints import Block, Constraint
-from polyad.engine import Rule, State, StopReason
+from polyad.engine import Rule, StopReason
 from polyad.labels import spread
-from polyad.linalg import TINY, Array, component_sizes, norms, solve_rows
+from polyad.linalg import Array, component_sizes
 from polyad.models.conventions import leans
 from polyad.models.parafac2.coupled import OWN, Coupled, root
 from polyad.models.parafac2.direct import Direct, Kept
 from polyad.models.parafac2.layout import Layout
 from polyad.models.parafac2.multipliers import from_direct
 from polyad.models.parafac2.relay import Relay
-from polyad.models.parafac2.signs import CLEAR_GAIN, best_signs, sample_signs
+from polyad.models.parafac2.signs import CLEAR_GAIN, sample_signs
 from polyad.models.parafac2.slabs import Slabs, mixed
+from polyad.models.parafac2.starts import from_shared
 from polyad.models.parafac2.varying import Varying
 from polyad.models.projection import require_covered
 
@@ -85,23 +86,7 @@ def _free(
     problem: Direct, mixing: Array, shared: Sequence[Array], usual: Array, least: float
 ) -> tuple[Array, Array]:
     """The frames and scores. These leave the ``usual`` signs only to gain more than ``least``."""
-    slabs = problem.slabs
-    targets, grams = slabs.targets(shared), slabs.grams(shared)
-    present = slabs.layout.present
-    mean = (
-        grams[:, :, 0]
-        if grams.shape[2] == 1
-        else grams.sum(axis=2) / present.sum(axis=1)[:, None, None]
-    )
-    # The lengths of the profiles that obey no condition give the size of the scores.
-    free = solve_rows(mean[0], targets[0].swapaxes(0, 1)).swapaxes(0, 1)[None]
-    scores = (
-        norms(free) / (norms(mixing)[..., None] + TINY) * np.where(usual < 0, -1.0, 1.0)[:, None]
-    )
-    frames = problem.nearest_frames(mixed(mixing.mT, free * scores[..., None]))
-    state: State = frames, mixing, scores, *shared
-    if problem.blocks[0].free:
-        state = best_signs(problem, state, np.array([least])) or state
+    state = from_shared(problem, mixing, shared, usual[None], np.array([least]))
     relay = Relay(1, RULE.max_iter, None)
     frames, _, scores, *_ = relay.settle(problem, state, RULE, least).state
     if relay.interrupted:

@@ -18,11 +18,13 @@ from polyad.engine import (
     StopReason,
     iterate,
 )
+from polyad.engine.loop import best_alike
 from polyad.linalg import Array
 from polyad.models.parafac2.direct import Direct
 from polyad.models.parafac2.signs import best_signs
 
 SIGN_ROUNDS = 4
+FINALISTS, SAME_LOSS = 2, 1e-4
 
 
 class Relay:
@@ -102,3 +104,28 @@ class Relay:
             return found
         reasons = np.full(len(found.loss), StopReason.INTERRUPTED, dtype=object)
         return replace(found, stop_reason=StopReason.INTERRUPTED, reasons=reasons)
+
+
+class Shortlist:
+    """The few best solutions among starts that are too costly to finish them all."""
+
+    def __init__(self, point: Point) -> None:
+        self.loss = loss = point.loss
+        leaders = best_alike(abs(loss[:, None] - loss) <= SAME_LOSS * loss + point.rounding, loss)
+        distinct = np.unique(leaders)
+        self.kept = distinct[np.argsort(loss[distinct], kind="stable")[:FINALISTS]]
+        self._follows = leaders[:, None] == self.kept
+
+    def of_all(self, found: Search) -> Search:
+        """The search from the kept starts as one from all, in which the others fell behind."""
+        going, places = self._follows.any(axis=1), self._follows.argmax(axis=1)
+        reasons = found.reasons[places]
+        reasons[~going] = StopReason.BEHIND
+        return replace(
+            found,
+            winner=int(self.kept[found.winner]),
+            loss=np.where(going, found.loss[places], self.loss),
+            iterations=found.iterations[places] * going,
+            reasons=reasons,
+            agrees=found.agrees[places] & going,
+        )

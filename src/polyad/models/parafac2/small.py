@@ -8,10 +8,12 @@ import numpy as np
 from polyad.linalg import Array
 from polyad.models.parafac2.layout import Layout
 from polyad.models.parafac2.slabs import Slabs
+from polyad.models.sampling import leverages, representatives
 from polyad.operands import Compressed, Dense, compress
 
 WHOLE = 10**9
 """A rank at which ``compress`` leaves a mode as it is."""
+LEAST_SAMPLES, SAMPLES_A_COMPONENT = 50, 8
 CLEAR_DROP = 0.02
 """The weakest direction that is kept should have less than this share of the last one needed."""
 
@@ -58,6 +60,19 @@ def triangular(core: Slabs) -> Slabs:
     operand = Dense(triangles.reshape(*triangles.shape[:2], *values.shape[2:]))
     layout = replace(core.layout, present=np.ones(triangles.shape[:2]))
     return Slabs(operand, layout, core.bases, core.total)
+
+
+def few_samples(small: Slabs, rank: int) -> Slabs | None:
+    """Triangles that stand for all, if the samples are many."""
+    values = cells_of(small)
+    each = leverages(values.reshape(values.shape[0] * values.shape[1], -1), rank)
+    count = max(LEAST_SAMPLES, SAMPLES_A_COMPONENT * rank)
+    if (found := representatives(each.reshape(len(values), -1).sum(axis=1), count)) is None:
+        return None
+    chosen, factors = found
+    operand = Dense(np.ascontiguousarray((values[chosen].T * factors).T))
+    layout = replace(small.layout, present=small.layout.present[chosen])
+    return Slabs(operand, layout, small.bases, operand.total * small.total / small.operand.total)
 
 
 def _triangles(slabs: Array) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 from polyad.constraints import Axis, Block, NonNeg
 from polyad.engine import Als, Auto, Point, Rule, State
 from polyad.engine.problem import choose
-from polyad.linalg import Array, identity, linked_sets, norms, solve_rows, unit_rows
+from polyad.linalg import TINY, Array, identity, linked_sets, norms, solve_rows, unit_rows
 from polyad.models.multilinear.arrange import arrange
 from polyad.models.parafac2.coupled import Coupled, root
 from polyad.models.parafac2.direct import Direct
@@ -46,10 +46,35 @@ def drawn(small: Slabs, rank: int, starts: int, rng: np.random.Generator, blind:
 
 def loosened(small: Slabs, blocks: Sequence[Block]) -> Direct:
     """The problem without constraints, but for the sign of the scores if all have one."""
-    free = [Block(block.axis, block.rank) for block in blocks]
-    if blocks[0].signed.all():
-        free[0] = Block(blocks[0].axis, blocks[0].rank, [NonNeg()])
-    return Direct(small, free)
+    signs = [NonNeg()] if blocks[0].signed.all() else []
+    scores = Block(Axis.plain(len(small.layout.present)), blocks[0].rank, signs)
+    return Direct(small, [scores, *(Block(block.axis, block.rank) for block in blocks[1:])])
+
+
+def from_shared(
+    problem: Direct, mixing: Array, shared: Sequence[Array], usual: Array, least: Array
+) -> State:
+    """States whose scores leave the ``usual`` signs only to gain more than ``least``."""
+    slabs = problem.slabs
+    targets, grams = slabs.targets(shared), slabs.grams(shared)
+    mean = grams.sum(axis=2)
+    if grams.shape[2] > 1:
+        mean /= slabs.layout.present.sum(axis=1)[:, None, None]
+    # The lengths of the profiles that obey no condition give the size of the scores.
+    free = np.array([solve_rows(*own) for own in zip(mean, targets.swapaxes(1, 2))]).swapaxes(1, 2)
+    signs = np.where(usual < 0, -1.0, 1.0)
+    scores = norms(free) * (signs / (norms(mixing) + TINY))[..., None]
+    frames = problem.nearest_frames(mixed(mixing.mT, free * scores[..., None]))
+    state: State = frames, mixing, scores, *shared
+    return (best_signs(problem, state, least) if problem.blocks[0].free else None) or state
+
+
+def on_all_samples(free: Direct, state: State) -> State:
+    """The states of a few samples, with scores and frames for all."""
+    _, mixing, scores, *shared = state
+    usual = np.sign(_agreeing(scores)).sum(axis=2)
+    usual *= np.where(usual.sum(axis=1, keepdims=True) < 0, -1.0, 1.0)
+    return from_shared(free, mixing, shared, usual, np.zeros(len(mixing)))
 
 
 def settled(
@@ -64,10 +89,14 @@ def settled(
         with relay.interruptible():
             again = _second_try(relay, free, len(point.loss), rng)
             point = again.where(again.loss < point.loss, point)
+    return plainest(relay, free, point, freedom)
+
+
+def plainest(relay: Relay, free: Direct, point: Point, freedom: float) -> State:
+    """The states, with scores of one sign wherever mixed ones fit no better than by chance."""
     odd = against_the_rest(point.state[2])
     if free.blocks[0].free and odd.any():
-        # Where profiles hardly overlap, their signs would follow the noise. So scores of one sign
-        # are taken wherever mixed ones fit no better than chance explains.
+        # Where profiles hardly overlap, their signs would follow the noise.
         frames, mixing, scores, *shared = point.state
         state = frames, mixing, np.where(odd, -scores, scores), *shared
         plain = relay.attempt(free, Auto(), state, PLAIN_RULE)[0]
