@@ -4,7 +4,7 @@ import numpy as np
 
 from polyad.linalg import TINY, Array
 
-LEAST_SAVING = 2.5
+LEAST_SAVING = 4
 
 
 def representatives(leverages: Array, count: int) -> tuple[Array, Array] | None:

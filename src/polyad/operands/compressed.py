@@ -14,6 +14,8 @@ from polyad.operands.products import cross, multiply
 from polyad.operands.sketch import sketched
 from polyad.operands.weighted import Weighted
 
+WHOLE = 10**9
+"""A rank at which ``compress`` leaves a mode as it is."""
 SPARE_DIRECTIONS = 3
 LONGEST_EXACT_MODE = 80
 SKETCH_FROM_CELLS = 10**6

@@ -15,7 +15,7 @@ from polyad.models.drift.problem import Drift
 from polyad.models.drift.review import reviewed, tuned, variance
 from polyad.models.drift.starts import advanced, aligned, drawn, first_states, joined
 from polyad.models.options import Options
-from polyad.operands import Compressed, Data, compress
+from polyad.operands import WHOLE, Compressed, Data, compress
 
 ROUNDS = 6
 BATCH_CELLS = 2e6
@@ -57,7 +57,7 @@ class Solver:
         self.core: Compressed | None = None
         self.small: Compressed | None = None
         if layout.rest:
-            ranks = [operand.shape[0], *[layout.rank] * len(layout.rest)]
+            ranks = [WHOLE, *[layout.rank] * len(layout.rest)]
             self.core = compress(operand, ranks, self.rng)
             bound = [n for n, mode in enumerate(layout.rest, 1) if layout.blocks[mode].constraints]
             self.small = None if operand.weighted else self.core.expanding(bound)

@@ -39,7 +39,11 @@ class Tangent:
             cosines = cosines[:, None]
         own = cosines + self._restraint
         matrix = block.pattern if dependency is None else dependency
-        if matrix is None:
+        if matrix is None and len(block.rows):
+            from polyad.kernels.inverse import inverted
+
+            self._inverse = inverted(own)
+        elif matrix is None:
             self._inverse = np.linalg.inv(own)
         else:
             basis = np.linalg.qr((matrix * reach[:, None]).mT)[0]

@@ -24,7 +24,7 @@ from polyad.models.parafac2.direct import Direct
 from polyad.models.parafac2.signs import best_signs
 
 SIGN_ROUNDS = 4
-FINALISTS, SAME_LOSS = 2, 1e-4
+FINALISTS, SAME_LOSS = 3, 1e-4
 
 
 class Relay:

@@ -9,11 +9,9 @@ from polyad.linalg import Array
 from polyad.models.parafac2.layout import Layout
 from polyad.models.parafac2.slabs import Slabs
 from polyad.models.sampling import leverages, representatives
-from polyad.operands import Compressed, Dense, compress
+from polyad.operands import WHOLE, Compressed, Dense, compress
 
-WHOLE = 10**9
-"""A rank at which ``compress`` leaves a mode as it is."""
-LEAST_SAMPLES, SAMPLES_A_COMPONENT = 50, 8
+LEAST_SAMPLES, SAMPLES_A_COMPONENT = 70, 12
 CLEAR_DROP = 0.02
 """The weakest direction that is kept should have less than this share of the last one needed."""
 

@@ -52,7 +52,7 @@ def best_mixing(grams: Array, targets: Array, frames: Array) -> Array:
 
 
 def _times(matrices: Array, rows: Array) -> Array:
-    return np.einsum("skipq,skiq->skip", matrices, rows)
+    return np.einsum("skipq,skiq->skip", matrices, np.ascontiguousarray(rows))
 
 
 def _congruent(matrices: Array, outer: Array) -> Array:
@@ -89,7 +89,9 @@ def _bound(grams: Array) -> Array:
 
 def _along_frames(grams: Array, slopes: Array, rows: Array) -> Array:
     """The step that is best among those that keep the frames orthonormal to first order."""
-    rank, inverses = rows.shape[-1], np.linalg.inv(grams)
+    from polyad.kernels.inverse import inverted
+
+    rank, inverses = rows.shape[-1], inverted(grams)
     first, second = np.triu_indices(rank)
     symmetric = identity(rank**2)[first * rank + second] + identity(rank**2)[second * rank + first]
     free = _times(inverses, slopes)
