@@ -21,8 +21,8 @@ from polyad.labels import Labels, default_modes
 from polyad.linalg import Array
 from polyad.memory import require_memory
 from polyad.models import Fit, model_from_dict
-from polyad.models.fit import Record
 from polyad.models.options import Options
+from polyad.models.record import Record
 from polyad.version import __version__
 
 FORMAT = 1
