@@ -4,34 +4,29 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import islice
-from math import exp, log
 from typing import Any
 
 import numpy as np
 
 from polyad.cells import Cells
-from polyad.constraints import Axis, Constraint, Smooth
 from polyad.diagnostics import dependency_structure as structures
 from polyad.diagnostics.dependency_candidates import Candidate, Candidates
 from polyad.diagnostics.dependency_proposals import (
     ModeView,
     Relation,
     groupings,
-    level_weights,
-    plain_factors,
 )
+from polyad.diagnostics.dependency_score import Criterion, floored_loss
 from polyad.diagnostics.dependency_structure import Structure
 from polyad.diagnostics.refitting import fit_quietly
-from polyad.engine import Monitor, StopReason
+from polyad.engine import Monitor
 from polyad.engine.cluster import active_client, sending_once
 from polyad.engine.progress import progress_monitor
 from polyad.engine.tasks import run_all
 from polyad.errors import InputError
 from polyad.labels import Labels, Mode
-from polyad.linalg import TINY, component_sizes, without
+from polyad.linalg import TINY, without
 from polyad.models import Model, Parafac, Paralind, groups
-from polyad.models.identify.dimension import free_parameters
-from polyad.models.multilinear.health import triple_cosines
 from polyad.models.options import Options
 from polyad.models.paralind_fit import ParalindFit
 
@@ -40,14 +35,6 @@ MOST_GROUPINGS = 5
 """How many groupings are fitted for one number of profiles in one mode."""
 TRIAL_TOL, TRIAL_STEPS = 1e-7, 100
 FINAL_STEPS = 1000
-DEGENERATE_LOSS_FACTOR = 2.0
-"""A degenerate fit buys its loss with components that mean nothing, so that loss counts double."""
-MOST_CANCELLATION = 10.0
-TERM_CHARGE = 0.25
-"""Rotations can turn one structure into another of equal fit. This puts the simpler H first."""
-EXACT_SHARE = 1e-11
-"""The least loss that counts. What a relation may cost is a small part of it, and must still
-exceed the rounding in a mode's energies."""
 Trial = tuple[Structure, Any]
 """A structure to fit, and its start."""
 
@@ -125,7 +112,7 @@ class _Search:
         self.plain, self.cells, self.modes, self.monitor = plain, cells, modes, monitor
         if len(shape := cells.labels.shape) < 3:
             raise InputError(f"find_dependencies needs three or more modes, not the shape {shape}")
-        if not (observed := cells.count):
+        if not cells.count:
             raise InputError("too few observed cells: every cell is missing or has weight zero")
         self.rank, self.blocks = plain.rank, plain._blocks(cells)
         self.constraints = plain.constraints_by_mode(cells.labels)
@@ -135,17 +122,10 @@ class _Search:
                     f"{type(constraint).__name__} tells the components apart, and "
                     "find_dependencies must be free to reorder them; constrain them all alike"
                 )
-        self.sizes = [_dimension(cells.axis(m), own) for m, own in enumerate(self.constraints)]
-        needed = free_parameters({}, self.sizes, self.rank)
-        self.spare_cells, self.price = observed - needed, log(observed)
-        if self.spare_cells < 1:
-            raise InputError(
-                f"too few observed cells to compare structures: there are {observed}, and "
-                f"{self.rank} components need at least {needed + 1}"
-            )
+        self.criterion = Criterion(cells, self.rank, self.constraints)
+        self.sizes, self.weights = self.criterion.sizes, self.criterion.weights
         self.final = replace(options, max_iter=FINAL_STEPS)
         self.trial = replace(options, tol=TRIAL_TOL, max_iter=TRIAL_STEPS)
-        self.weights = level_weights(cells)
         self.found: dict[Hashable, Candidate] = {}
         self.extended: list[Candidate] = []
 
@@ -180,19 +160,15 @@ class _Search:
             self.extended.append(parent)
             parent = min([parent, *children], key=_score)
 
-    def _allowance(self, fit: ParalindFit, parameters: float) -> float:
-        """The rise in the loss that saving so many parameters pays for, at most."""
-        return _loss(fit) * (exp(min(parameters * self.price / self.spare_cells, 50)) - 1)
-
     def _try_groupings(self, free: Candidate, mode: int) -> list[Candidate]:
         """Fit the groupings for the numbers of profiles that the mode seems to have."""
         energies = ModeView(free.fit, mode, self.weights).energies
         lost = np.cumsum(energies[::-1])[::-1]
         counts = range(1, len(energies))
         saved = [(self.rank - count) * self.sizes[mode] for count in counts]
-        paid = [c for c, s in zip(counts, saved) if lost[c] < self._allowance(free.fit, s)]
+        paid = [c for c, s in zip(counts, saved) if lost[c] < self.criterion.allowance(free.fit, s)]
         # Real data depart from any model, so a gap in the energies counts even if it does not pay.
-        small = [count for count in counts if lost[count] < _loss(free.fit)]
+        small = [count for count in counts if lost[count] < floored_loss(free.fit)]
         small.sort(key=lambda count: energies[count] / (energies[count - 1] + TINY))
         largest = min(without(self.sizes, mode)) if len(self.sizes) == 3 else self.rank
         trials: list[Trial] = [
@@ -212,14 +188,14 @@ class _Search:
                 continue
             # No relation costs less than the mode's weakest direction holds.
             least = view.energies[-1] if len(view.matrix) <= self.sizes[mode] else 0.0
-            hopeful = least < self._allowance(parent.fit, self.sizes[mode] + self.rank)
+            hopeful = least < self.criterion.allowance(parent.fit, self.sizes[mode] + self.rank)
             if not (hopeful or always):
                 continue
             if rotations and not any(self.constraints):
                 view = view.rotated(rotations)
             relations = view.relations(2, 2 if hopeful else 1) + view.relations(3, 1 + 2 * hopeful)
             if hopeful and (long := list(view.long_relations(4))):
-                each = self._allowance(parent.fit, 1)
+                each = self.criterion.allowance(parent.fit, 1)
                 long.sort(key=lambda r: r.cost + each * np.count_nonzero(r.coefficients))
                 relations += long[:1]
             for relation in relations:
@@ -273,46 +249,11 @@ class _Search:
         candidates = []
         for (structure, _), fit in zip(trials, fits):
             if fit is not None:
-                key, candidate = self._key(structure), self._weigh(structure, fit)
+                key, candidate = self._key(structure), self.criterion.weigh(structure, fit)
                 if key not in self.found or candidate.score < self.found[key].score:
                     self.found[key] = candidate
                 candidates.append(candidate)
         return candidates
-
-    def _weigh(self, structure: Structure, fit: ParalindFit) -> Candidate:
-        """The Bayesian information criterion, with a charge for degeneracy."""
-        parameters = free_parameters(structure, self.sizes, self.rank)
-        cancellation = self._cancellation(structure, fit)
-        degenerate = fit.stop_reason == StopReason.DEGENERATE or cancellation > MOST_CANCELLATION
-        loss = _loss(fit) / fit.record.total * (DEGENERATE_LOSS_FACTOR if degenerate else 1)
-        return Candidate(
-            fit,
-            structures.summary(structure, fit.modes),
-            structures.description(structure, fit.modes),
-            parameters,
-            cancellation,
-            degenerate,
-            self.spare_cells * log(loss) + self._charge(structure, parameters),
-        )
-
-    def _charge(self, structure: Structure, parameters: int) -> float:
-        """Each parameter costs the log of the number of cells that inform it."""
-        charge = self.price * parameters
-        for mode, matrix in structure.items():
-            # The loadings that a lost profile saves each belong to one slab, not to all cells.
-            size, width = self.sizes[mode], len(matrix)
-            charge += log(size) * (self.rank - width) * max(size - width, 0)
-            charge += TERM_CHARGE * (np.count_nonzero(matrix) - self.rank)
-        return float(charge)
-
-    def _cancellation(self, structure: Structure, fit: ParalindFit) -> float:
-        """Components that can rotate count as one, since their own sizes are arbitrary."""
-        factors = [f * np.sqrt(own) for f, own in zip(plain_factors(fit), self.weights)]
-        sizes = component_sizes(factors)
-        overlaps = triple_cosines(factors) * np.outer(sizes, sizes)
-        sets = structures.mixing_sets(structure, len(factors), self.rank)
-        apart = sum(overlaps[members[:, None], members].sum() for members in sets)
-        return float(apart / (abs(overlaps.sum()) + TINY))
 
 
 def _fit_trial(
@@ -333,18 +274,8 @@ def _fit_trial(
     return fit_quietly(model, cells, options, init, monitor)
 
 
-def _dimension(axis: Axis, constraints: Sequence[Constraint]) -> int:
-    """How many numbers make up one profile."""
-    splines = [len(own.basis(axis)) for own in constraints if isinstance(own, Smooth)]
-    return min([len(axis.points), *splines])
-
-
 def _score(candidate: Candidate) -> float:
     return candidate.score
-
-
-def _loss(fit: ParalindFit) -> float:
-    return max(fit.loss, EXACT_SHARE * fit.record.total)
 
 
 def _structure(model: Model[Any], labels: Labels) -> dict[int, Any]:

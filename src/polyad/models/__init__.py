@@ -6,9 +6,10 @@ from typing import Any
 from polyad.description import build, kind_name
 from polyad.models.base import Model
 from polyad.models.dependencies import Pattern, groups
-from polyad.models.fit import Fit, Projection
+from polyad.models.fit import Fit
 from polyad.models.paralind import Parafac, Paralind
 from polyad.models.paralind_fit import ParalindFit
+from polyad.models.projection import Projection
 
 MODELS = {
     "parafac": "paralind",

@@ -21,9 +21,10 @@ from polyad.engine import Monitor, Search, StopReason
 from polyad.errors import InputError
 from polyad.linalg import Array
 from polyad.memory import require_memory
-from polyad.models.fit import Fit, Record
+from polyad.models.fit import Fit
 from polyad.models.options import Options
 from polyad.models.plan import F, Plan
+from polyad.models.record import Record
 from polyad.operands import Data, Weighted
 
 if TYPE_CHECKING:

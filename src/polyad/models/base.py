@@ -20,9 +20,9 @@ from polyad.errors import ConvergenceWarning, InputError, Interrupted
 from polyad.labels import Labels, Mode
 from polyad.large import cells_in_place
 from polyad.models.adjusted import AdjustedFitting
-from polyad.models.fit import Record, cell_arrays
 from polyad.models.options import Options
 from polyad.models.plan import F, Plan
+from polyad.models.record import Record, cell_arrays
 from polyad.models.resuming import Checkpoint, long_run
 from polyad.preprocess import Difference, learn_steps, listed_steps
 from polyad.threads import blas_threads

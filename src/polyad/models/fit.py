@@ -26,14 +26,12 @@ from polyad.models.freedom import further_parameters
 from polyad.models.identify.verdict import UNTESTED
 from polyad.models.in_parts import lazy_model, lazy_residuals, projected
 from polyad.models.projection import Projection
-from polyad.models.record import Record, cell_arrays
+from polyad.models.record import Record
 from polyad.models.summary import as_html, as_text, common_facts
 from polyad.preprocess import apply_steps, learn_steps, undo_steps
 
 if TYPE_CHECKING:
     from polyad.models.base import Model
-
-__all__ = ["Fit", "Projection", "Record", "cell_arrays"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -16,7 +16,8 @@ from polyad.labels import Labels, spread
 from polyad.linalg import Array
 
 if TYPE_CHECKING:
-    from polyad.models.fit import Fit, Projection
+    from polyad.models.fit import Fit
+    from polyad.models.projection import Projection
 
 NOT_OF_THE_MODEL = ("weights", "covered", "chunk_lengths")
 

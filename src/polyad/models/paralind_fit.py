@@ -10,10 +10,10 @@ import xarray as xr
 
 from polyad.cells import Cells
 from polyad.engine import StopReason
-from polyad.labels import ByMode, Stored, counted, listed
+from polyad.labels import ByMode, counted, listed
 from polyad.linalg import Array, parameter_count, product, sum_of_components
 from polyad.models.algorithms import Dtld, Published
-from polyad.models.fit import Fit, Projection, Record, cell_arrays
+from polyad.models.fit import Fit
 from polyad.models.identify.dimension import free_parameters
 from polyad.models.identify.of_fit import (
     cell_noise,
@@ -27,6 +27,8 @@ from polyad.models.identify.verdict import Verdict, judge
 from polyad.models.multilinear.conventions import profiles
 from polyad.models.multilinear.health import degeneracy_warning
 from polyad.models.multilinear.project import project
+from polyad.models.projection import Projection
+from polyad.models.record import Record, cell_arrays, finding_arrays
 
 if TYPE_CHECKING:
     from polyad.models.base import Model
@@ -53,15 +55,7 @@ class ParalindFit(Fit):
         surplus: Sequence[int],
     ) -> "ParalindFit":
         """The fit with these (component, level) loadings and findings."""
-        rank = len(loadings[0])
-        pairs, components = np.zeros((rank, rank), dtype=bool), np.arange(rank)
-        for pair in degenerate:
-            pairs[pair] = True
-        arrays: dict[str, Stored] = {
-            "degenerate": (("component", "other_component"), pairs),
-            "redundant": (("component",), (components[:, None] == redundant).any(axis=1)),
-            "surplus": (("component",), (components[:, None] == surplus).any(axis=1)),
-        }
+        arrays = finding_arrays(len(loadings[0]), degenerate, redundant=redundant, surplus=surplus)
         for mode, own in enumerate(loadings):
             arrays[f"loadings_{mode}"] = (mode, "component"), own.T.copy()
         for mode, matrix in dependencies.items():

@@ -12,7 +12,6 @@ from polyad.constraints import Block
 from polyad.engine import Algorithm, Monitor, Search, State, StopReason
 from polyad.linalg import Array, parameter_count, sum_of_components
 from polyad.models.base import Model
-from polyad.models.fit import Record
 from polyad.models.multilinear.conventions import standardise
 from polyad.models.multilinear.health import degenerate_pairs, redundant_components
 from polyad.models.multilinear.problem import Multilinear, split_state
@@ -21,6 +20,7 @@ from polyad.models.multilinear.surplus import Noise, surplus_components
 from polyad.models.options import Options
 from polyad.models.paralind_fit import ParalindFit
 from polyad.models.plan import Plan
+from polyad.models.record import Record
 from polyad.operands import Data
 
 

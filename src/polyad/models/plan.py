@@ -7,7 +7,8 @@ from typing import Generic, TypeVar
 from polyad.adjust.additive import Term, margin
 from polyad.engine import Monitor, Problem, Search, State
 from polyad.linalg import Array
-from polyad.models.fit import Fit, Record
+from polyad.models.fit import Fit
+from polyad.models.record import Record
 from polyad.operands import Data
 
 F = TypeVar("F", bound=Fit)

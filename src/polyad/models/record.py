@@ -1,5 +1,6 @@
 """What a fit keeps of its search and of its cells."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -37,6 +38,19 @@ class Record:
         """The record with another verdict on the best solution."""
         starts = tuple((*row[:2], str(reason), True) if row[3] else row for row in self.starts)
         return replace(self, stop_reason=str(reason), starts=starts)
+
+
+def finding_arrays(
+    rank: int, degenerate: Iterable[tuple[int, int]], **components: Sequence[int]
+) -> dict[str, Stored]:
+    """What a fit keeps of its degenerate pairs, and of each named list of components."""
+    pairs = np.zeros((rank, rank), dtype=bool)
+    for pair in degenerate:
+        pairs[pair] = True
+    arrays: dict[str, Stored] = {"degenerate": (("component", "other_component"), pairs)}
+    for name, own in components.items():
+        arrays[name] = ("component",), (np.arange(rank)[:, None] == own).any(axis=1)
+    return arrays
 
 
 def cell_arrays(cells: Cells, sample: int) -> dict[str, Stored]:

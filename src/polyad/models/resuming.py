@@ -23,8 +23,9 @@ from polyad.engine.journal import Journal, Store, keeping
 from polyad.errors import InputError
 from polyad.labels import Labels
 from polyad.linalg import Array
-from polyad.models.fit import Fit, Record
+from polyad.models.fit import Fit
 from polyad.models.options import Options
+from polyad.models.record import Record
 from polyad.version import __version__
 
 Checkpoint = str | os.PathLike[str] | None

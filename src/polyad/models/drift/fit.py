@@ -20,10 +20,10 @@ from polyad.models.drift.precision import delay_errors
 from polyad.models.drift.problem import Drift, mean_weight
 from polyad.models.drift.project import project
 from polyad.models.drift.timeline import Timeline, in_steps
-from polyad.models.fit import Fit, Projection
+from polyad.models.fit import Fit
 from polyad.models.identify.verdict import NOT_UNIQUE
 from polyad.models.multilinear.health import degeneracy_warning
-from polyad.models.projection import require_covered, sample_losses
+from polyad.models.projection import Projection, require_covered, sample_losses
 
 if TYPE_CHECKING:
     from polyad.models.drift.model import DriftModel

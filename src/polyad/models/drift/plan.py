@@ -17,10 +17,10 @@ from polyad.models.drift.problem import Drift, mean_weight
 from polyad.models.drift.review import variance
 from polyad.models.drift.solve import Solver
 from polyad.models.drift.timeline import Timeline
-from polyad.models.fit import Record, cell_arrays
 from polyad.models.multilinear.conventions import standardise
 from polyad.models.options import Options
 from polyad.models.plan import Plan
+from polyad.models.record import Record, cell_arrays
 from polyad.operands import Data
 
 if TYPE_CHECKING:

@@ -11,13 +11,13 @@ from polyad.engine import StopReason
 from polyad.errors import InputError
 from polyad.labels import counted, listed
 from polyad.linalg import Array, norms, unit_rows
-from polyad.models.fit import Projection
 from polyad.models.identify.verdict import MAY_MIX
 from polyad.models.mcr.given import as_runs
 from polyad.models.mcr.project import project
 from polyad.models.mcr.remarks import empty_notes, rate_facts, rate_notes
 from polyad.models.mcr.runs import Runs
 from polyad.models.multilinear.health import degeneracy_warning
+from polyad.models.projection import Projection
 from polyad.models.ragged import RaggedFit
 
 if TYPE_CHECKING:

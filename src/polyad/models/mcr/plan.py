@@ -27,7 +27,6 @@ from polyad.engine.steppers import Stepper
 from polyad.labels import Stored
 from polyad.linalg import Array, component_sizes, norms, solve_rows
 from polyad.models.conventions import by_size, distinctions
-from polyad.models.fit import Record, cell_arrays
 from polyad.models.mcr.fit import McrFit
 from polyad.models.mcr.runs import Runs, RunsBlock
 from polyad.models.mcr.starts import arranged, on_few_rows, purest_starts
@@ -35,6 +34,7 @@ from polyad.models.mcr.unfolded import Layout, Unfolded
 from polyad.models.multilinear.problem import Multilinear
 from polyad.models.options import Options
 from polyad.models.plan import Plan
+from polyad.models.record import Record, cell_arrays
 from polyad.operands import Data
 
 if TYPE_CHECKING:

@@ -12,7 +12,6 @@ from polyad.engine import Als, Auto, Monitor, Point, Search, State, StopReason, 
 from polyad.errors import InputError
 from polyad.labels import Stored, listed
 from polyad.linalg import TINY, Array, norms, solve_rows, unit_rows
-from polyad.models.fit import Record
 from polyad.models.mcr.fit import McrFit
 from polyad.models.mcr.plan import SAME_LOSS, McrPlan, completed, standardised, with_winner
 from polyad.models.mcr.rate_law import RateLaw
@@ -20,6 +19,7 @@ from polyad.models.mcr.reaction import Reaction, SchemeHeld
 from polyad.models.mcr.runs import RunsBlock
 from polyad.models.mcr.starts import purest_starts
 from polyad.models.mcr.unfolded import Unfolded
+from polyad.models.record import Record
 from polyad.operands import Data
 
 UNDETERMINED = 1e-9

@@ -14,7 +14,6 @@ from polyad.errors import ConvergenceWarning
 from polyad.labels import counted, listed
 from polyad.linalg import Array, without
 from polyad.models.conventions import leans
-from polyad.models.fit import Projection
 from polyad.models.identify.verdict import NOT_UNIQUE
 from polyad.models.multilinear.health import degeneracy_warning, triple_cosines
 from polyad.models.parafac2.coupled import disagreement
@@ -22,7 +21,7 @@ from polyad.models.parafac2.multipliers import AGREED
 from polyad.models.parafac2.project import project
 from polyad.models.parafac2.signs import against_the_rest
 from polyad.models.parafac2.slabs import cross_products, modelled
-from polyad.models.projection import sample_losses
+from polyad.models.projection import Projection, sample_losses
 from polyad.models.ragged import RaggedFit
 
 USUALLY_ENOUGH = 4

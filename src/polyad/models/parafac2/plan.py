@@ -10,10 +10,8 @@ import numpy as np
 from polyad.cells import Cells
 from polyad.constraints import Block
 from polyad.engine import Auto, Monitor, Search, State, StopReason, search
-from polyad.labels import Stored
 from polyad.linalg import Array, component_sizes
 from polyad.models.conventions import leans
-from polyad.models.fit import Record, cell_arrays
 from polyad.models.multilinear.conventions import standardise
 from polyad.models.multilinear.health import degenerate_pairs, redundant_components
 from polyad.models.options import Options
@@ -28,6 +26,7 @@ from polyad.models.parafac2.starts import given_start
 from polyad.models.parafac2.varying import Varying
 from polyad.models.plan import Plan
 from polyad.models.ragged import RaggedModel
+from polyad.models.record import Record, cell_arrays, finding_arrays
 from polyad.operands import Data
 
 
@@ -111,22 +110,18 @@ class Parafac2Plan(Plan[Parafac2Fit]):
         profiles, factors = self._loadings(state)
         loadings, order = self._standardised(profiles[0], [own[0] for own in factors])
         rank, free = len(order), range(len(loadings))
-        redundant, pairs = np.zeros(rank, dtype=bool), np.zeros((rank, rank), dtype=bool)
-        redundant[redundant_components(loadings, free, record.loss / record.total)] = True
+        redundant, pairs = redundant_components(loadings, free, record.loss / record.total), []
         if record.stop_reason != StopReason.EXACT:
-            for pair in degenerate_pairs(loadings, {}, found.growth[order]):
-                pairs[pair] = not redundant[list(pair)].any()
-        if pairs.any() and record.stop_reason != StopReason.INTERRUPTED:
+            growing = degenerate_pairs(loadings, {}, found.growth[order])
+            pairs = [pair for pair in growing if not set(pair) & set(redundant)]
+        if pairs and record.stop_reason != StopReason.INTERRUPTED:
             record = record.stopped_as(StopReason.DEGENERATE)
         sample, varying, present = self.layout.others[0], self.layout.varying, self.layout.present
         own = np.full((cells.labels.shape[sample], cells.labels.shape[varying], rank), np.nan)
         scaled = loadings[0].reshape(rank, *present.shape) * len(present) ** 0.5
         own[self.blocks[0].axis.used] = self.varying.finished(scaled)
-        arrays: dict[str, Stored] = {
-            f"loadings_{varying}": ((sample, varying, "component"), own),
-            "degenerate": (("component", "other_component"), pairs),
-            "redundant": (("component",), redundant),
-        }
+        arrays = finding_arrays(rank, pairs, redundant=redundant)
+        arrays[f"loadings_{varying}"] = (sample, varying, "component"), own
         for mode, block, factor in zip(self.layout.others, self.blocks, loadings[1:]):
             arrays[f"loadings_{mode}"] = (mode, "component"), block.finished(factor).T.copy()
         return Parafac2Fit(self.model, cells.labels, record, arrays | cell_arrays(cells, sample))

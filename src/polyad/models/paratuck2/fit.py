@@ -10,10 +10,10 @@ from polyad.constraints import Axis, Block
 from polyad.engine import Als, Point, Problem, Rule, State, settled
 from polyad.labels import ByMode, Labels, listed
 from polyad.linalg import Array, khatri_rao, per_level
-from polyad.models.fit import Projection
 from polyad.models.multilinear.problem import ROUNDING
 from polyad.models.paratuck2.conventions import balanced_slabs
 from polyad.models.paratuck2.core import Rescaled, slab_cores
+from polyad.models.projection import Projection
 from polyad.models.tucker.core_fit import CoreFit
 from polyad.models.tucker.fit import by_slab
 from polyad.models.tucker.products import expanded

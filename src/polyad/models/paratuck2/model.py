@@ -12,12 +12,12 @@ from polyad.errors import InputError, whole_number
 from polyad.labels import Labels, Stored
 from polyad.models.base import Model
 from polyad.models.checks import require_enough_cells
-from polyad.models.fit import Record, cell_arrays
 from polyad.models.initial import given_loadings
 from polyad.models.options import Options
 from polyad.models.paratuck2.conventions import standardise
 from polyad.models.paratuck2.core import Rescaled
 from polyad.models.paratuck2.fit import SLABS, Paratuck2Fit, paratuck2_parameters
+from polyad.models.record import Record, cell_arrays
 from polyad.models.tucker.core import MOST_DIRECT_CELLS
 from polyad.models.tucker.core_fit import loading_arrays, mixing_array
 from polyad.models.tucker.model import impossible

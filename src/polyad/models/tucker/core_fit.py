@@ -12,9 +12,10 @@ from polyad.constraints import Block, Constraint
 from polyad.engine import StopReason
 from polyad.labels import Stored
 from polyad.linalg import Array
-from polyad.models.fit import Fit, Projection
+from polyad.models.fit import Fit
 from polyad.models.identify.verdict import NOT_UNIQUE, UNTESTED
 from polyad.models.multilinear.project import project
+from polyad.models.projection import Projection
 from polyad.models.tucker.products import expanded, triangle, unfolded
 
 

@@ -14,8 +14,8 @@ from polyad.constraints import Fixed, NonNeg
 from polyad.errors import InputError
 from polyad.labels import Mode, listed
 from polyad.linalg import Array, khatri_rao
-from polyad.models.fit import Projection
 from polyad.models.options import Options
+from polyad.models.projection import Projection
 from polyad.models.tucker.conventions import Solution
 from polyad.models.tucker.core_fit import CoreFit, regress
 from polyad.models.tucker.equations import Layout

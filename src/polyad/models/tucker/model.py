@@ -17,9 +17,9 @@ from polyad.linalg import Array, without
 from polyad.models.base import Model
 from polyad.models.checks import checked_rank, require_enough_cells
 from polyad.models.dependencies import Pattern
-from polyad.models.fit import Record, cell_arrays
 from polyad.models.initial import given_loadings
 from polyad.models.options import Options
+from polyad.models.record import Record, cell_arrays
 from polyad.models.tucker.conventions import Solution, standardise
 from polyad.models.tucker.core import Patterned
 from polyad.models.tucker.core_fit import loading_arrays, mixing_array
