@@ -10,7 +10,9 @@ from polyad.kernels.compiler import entry, inner
 from polyad.linalg import Array
 
 MOST_PENALTY = 1e12
-ROUNDS, NEWTON_STEPS = 16, 40
+ROUNDS, NEWTON_STEPS = 16, 60
+FULL_STEPS = 30
+"""Full steps change many conditions at once. They can cycle, so later ones search their line."""
 MET, MISSED = 2e-15, 1e-12
 
 
@@ -100,7 +102,7 @@ def _minimise(
     duals, short, change = np.zeros(count), np.empty(count), np.empty(count)
     penalty, missed = 1.0, 0.0
     for _ in range(ROUNDS):
-        for _ in range(NEWTON_STEPS):
+        for taken in range(NEWTON_STEPS):
             for i in range(size + width):
                 pull[i] = target[i] if i < size else 0.0
                 for d in range(width):
@@ -137,7 +139,7 @@ def _minimise(
             settled = settled or reach <= MET
             length = (
                 1.0
-                if settled
+                if settled or taken < FULL_STEPS
                 else _stride(slope / penalty, bend / penalty, short, change, equalities)
             )
             for i in range(size):
