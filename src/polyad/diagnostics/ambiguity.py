@@ -24,6 +24,8 @@ from polyad.models.mcr.remarks import rate_notes
 from polyad.models.mcr.runs import RunsBlock
 
 MOST_COMPONENTS = 12
+MOST_MIXING = 8
+"""The cost of the bands grows as the sixth power of the number of components that mix."""
 NARROW = 0.02
 """A band that is nowhere wider than this share of its column's peak counts as a single curve."""
 
@@ -84,6 +86,11 @@ def ambiguity(fit: McrFit) -> McrUniqueness:
         independent = np.linalg.eigvalsh(cosines[:, group[:, None], group]).min() > 1e-12
         limited[group] = independent and len(group) > 1 and bounded[group].any()
     groups = [group for group in exact.groups if limited[group[0]]]
+    if (mixed := sum(map(len, groups))) > MOST_MIXING:
+        raise InputError(
+            f"uniqueness finds the bands of up to {MOST_MIXING} components that can mix, and this "
+            f"fit has {mixed}; resolve a window of the runs that has fewer"
+        )
     envelopes = _envelopes(fit, modes, blocks, groups)
     open_ = (exact.moving & ~limited) | _open_under_kinetics(fit)
     moving = np.zeros((3, fit.rank), dtype=bool)

@@ -15,7 +15,7 @@ from polyad.models.identify.modes import FittedMode, column_space
 ROUNDS = 3
 """Each round pushes every column up and down at a few more levels, from the best place yet."""
 LONGEST_STEP, SHORTEST_STEP, LEAST_GAIN = 0.25, 1e-3, 2e-4
-NEAREST = 10
+NEAREST = 4
 """How many of a column's inequalities a step heeds, for each component."""
 HOLDING = 1e8
 BATCH_CELLS = 4e6
@@ -106,8 +106,15 @@ class Mixings:
             gram = gram + HOLDING * strain @ strain.mT
             target = target - HOLDING * strain @ missed[..., None]
         for mode, columns, normals, margins in self._inequalities(here):
-            reach = np.sqrt(abs(np.vecdot(normals, normals * self.fitted_lengths[0, mode] ** -2)))
-            near = np.argsort(margins / (reach + TINY**0.5))[..., : NEAREST * self.rank]
+            reach = np.sqrt(
+                abs(
+                    np.einsum(
+                        "wclr,wclr,r->wcl", normals, normals, self.fitted_lengths[0, mode] ** -2
+                    )
+                )
+            )
+            heeded = min(NEAREST * self.rank, margins.shape[2])
+            near = np.argpartition(margins / (reach + TINY**0.5), heeded - 1)[..., :heeded]
             normals = np.take_along_axis(normals, near[..., None], axis=2)
             own = normals @ relative[:, :, mode, columns].transpose(0, 2, 3, 1)
             effects.append(own.reshape(count, -1, len(self.steps)))
@@ -130,7 +137,9 @@ class Mixings:
         ratios = np.where(self.pinned, 1.0, self.fitted_lengths / self._sizes(mixings)[0])
         return mixings * ratios[..., None]
 
-    def _inequalities(self, mixings: Array) -> Iterator[tuple[int, Array, Array, Array]]:
+    def _inequalities(
+        self, mixings: Array, with_normals: bool = True
+    ) -> Iterator[tuple[int, Array, Array, Array]]:
         """Each constraint's mode and columns, and its normals and margins by walk and column."""
         lengths, errors = self._sizes(mixings)
         # Mixing columns mixes their noise too.
@@ -141,10 +150,11 @@ class Mixings:
                 units = mixings[:, mode, columns] / lengths[:, mode, columns, None]
                 like = (units @ own.loadings).reshape(-1, own.loadings.shape[1])
                 basis = np.broadcast_to(own.loadings[:, None], (self.rank, *like.shape))
-                if len(like) and (found := constraint.margins(basis, like, own.axis)) is not None:
-                    normals = np.moveaxis(found, 0, -1).reshape(*units.shape[:2], -1, self.rank)
-                    margins = (normals @ units[..., None])[..., 0] + 1e-7
-                    yield mode, columns, normals, margins + slack[:, mode, columns, None]
+                stack = np.concatenate([like[None], basis[: self.rank * with_normals]])
+                if len(like) and (found := constraint.margins(stack, like, own.axis)) is not None:
+                    found = found.reshape(len(stack), *units.shape[:2], -1)
+                    margins = found[0] + 1e-7 + slack[:, mode, columns, None]
+                    yield mode, columns, np.moveaxis(found[1:], 0, -1), margins
 
     def _equalities(self, mode: FittedMode) -> Array:
         """Columns to which a change of the mode's matrix must be orthogonal."""
@@ -160,7 +170,9 @@ class Mixings:
         return [changes[:, mode] @ own for mode, own in enumerate(self.equalities)]
 
     def _breach(self, mixings: Array) -> Array:
-        short = [-own.min(axis=(1, 2), initial=0.0) for *_, own in self._inequalities(mixings)]
+        short = [
+            -own.min(axis=(1, 2), initial=0.0) for *_, own in self._inequalities(mixings, False)
+        ]
         return np.max([*short, *map(norms, self._missed(mixings))], axis=0)
 
 
