@@ -134,11 +134,18 @@ class RunsBlock(Block):
         if not by_run:
             return
         ends, positions = np.cumsum(self.kept.sum(axis=1)), axis.positions.reshape(self.kept.shape)
+        alike: dict[bytes, tuple[Block, list[Array]]] = {}
         for end, points, used, values in zip(ends, positions, self.kept, known):
-            if used.any():
-                block = Block(Axis(axis.name, points, used), rank, [*constraints, *_fixed(values)])
-                self._runs.append((slice(end - used.sum(), end), block))
-                self.signed |= block.signed
+            if not used.any():
+                continue
+            if (key := points.tobytes() + used.tobytes() + values.tobytes()) not in alike:
+                bound = [*constraints, *_fixed(values)]
+                alike[key] = Block(Axis(axis.name, points, used), rank, bound), []
+            block, rows = alike[key]
+            rows.append(np.arange(end - used.sum(), end))
+            self._runs.append((slice(end - used.sum(), end), block))
+            self.signed |= block.signed
+        self._alike = [(block, np.array(rows)) for block, rows in alike.values()]
         within = [EachRun(own, self._runs, components=own.components) for own in by_run]
         self.constraints, self.free, self.linear = [*self.constraints, *within], False, False
 
@@ -146,9 +153,13 @@ class RunsBlock(Block):
         if not self._runs:
             return super()._solve(gram, target, current, dependency)
         result = np.empty(target.shape)
-        for rows, block in self._runs:
-            own = gram if gram.ndim == 3 else gram[:, rows]
-            result[..., rows] = block.update(own, target[..., rows], current[..., rows])[0]
+        for block, rows in self._alike:
+            # Runs that are bound alike go in as further starts.
+            own = gram[:, None].repeat(len(rows), axis=1) if gram.ndim == 3 else gram[:, rows]
+            parts = own, *(array[..., rows].swapaxes(1, 2) for array in (target, current))
+            own, pull, before = (array.reshape(-1, *array.shape[2:]) for array in parts)
+            found = block.update(own, pull, before)[0]
+            result[..., rows] = found.reshape(parts[1].shape).swapaxes(1, 2)
         return result
 
     def unrolled(self, factor: Array, observed: Array) -> Array:

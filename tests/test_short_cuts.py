@@ -1,11 +1,13 @@
-"""Starts that are compared on a few rows or samples, and the kernel for many small inverses."""
+"""The short cuts for many samples, rows and components lead to the same results."""
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.optimize import nnls
 
 import polyad
+from polyad.constraints import Axis, Block
 from polyad.kernels.inverse import inverted
 from polyad.models import sampling
 
@@ -57,3 +59,20 @@ def test_bands_of_too_many_components_are_refused():
         fit = polyad.Mcr(9).fit(data + 0.01 * rng.random(data.shape), starts=1, max_iter=3)
     with pytest.raises(polyad.InputError, match="up to 8 components that can mix"):
         polyad.uniqueness(fit)
+
+
+@settings(max_examples=25, derandomize=True, deadline=None)
+@given(st.integers(0, 999), st.integers(12, 20), st.booleans(), st.sampled_from([1e-12, 1, 1e12]))
+def test_many_non_negative_unknowns_match_scipy(seed, rank, by_level, unit):
+    rng = np.random.default_rng(seed)
+    # Some designs have fewer rows than unknowns, and all have a column of zeros.
+    design = rng.random((2, 6 if by_level else 1, rng.integers(8, 40), rank)) * np.arange(rank)
+    values = unit * (rng.random((2, 6, design.shape[2])) - 0.2)
+    gram, target = design.mT @ design, (values[:, :, None] @ design)[:, :, 0].mT
+    block = Block(Axis.plain(6), rank, [polyad.NonNeg()])
+    found = block.update(gram if by_level else gram[:, 0], target, rng.normal(size=target.shape))[0]
+    assert found.min() >= 0
+    for start, level in np.ndindex(2, 6):
+        own, wanted = design[start, level * by_level], values[start, level] / unit
+        misfit = np.linalg.norm(own @ found[start, :, level] / unit - wanted)
+        assert misfit == pytest.approx(nnls(own, wanted)[1], abs=1e-7)
