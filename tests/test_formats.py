@@ -39,3 +39,26 @@ def test_model_file_format_1():
     described = polyad.read_model(FORMATS / "model-1.toml")
     assert described.model == polyad.Paralind({"sample": H17, "time": H19}, constraints="nonneg")
     assert described.select(polyad.simulate.flow_injection().data).shape == (12, 25, 23)
+
+
+@pytest.mark.parametrize(
+    ("name", "squares", "results"),
+    [
+        ("tucker", 40.08184913250553, 4),
+        ("paratuck2", 40.10294802568275, 5),
+        ("parafac2", 40.201784002459746, 4),
+        ("kinetics", 20.413722550806366, 6),
+        ("shifted", 40.19113088065118, 6),
+        ("warped", 40.19194265148124, 6),
+        ("scaled", 2588.0, 4),
+    ],
+)
+def test_other_models_in_format_1(name, squares, results):
+    fit = polyad.load(FORMATS / f"{name}-1.nc")
+    model = fit.reconstruct()
+    assert float((model**2).sum()) == pytest.approx(squares, rel=1e-9)
+    assert len(fit.results()) >= results
+    assert "Explained" in str(fit)
+    np.testing.assert_allclose(
+        fit.project(model).scores, fit.scores, atol=0.2 * abs(fit.scores).max()
+    )
