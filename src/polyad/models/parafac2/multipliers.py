@@ -18,6 +18,8 @@ SLACK, FIRM, STIFF, STIFFEST = 0.03, 0.5, 3.0, 1e8
 """Strengths of the springs: for rough starts, for good ones, for the last stretch, and at most."""
 FIRST_SPELL, ROUGH_SPELL, FINAL_SPELL = Rule(1e-3, 20), Rule(1e-5, 7), 16
 BALANCE = 10.0
+PLAIN_SPELLS, LEAPS = 8, (1.0, 3.0, 9.0)
+"""After so many final spells, each begins by repeating the last one's move up to so many times."""
 LATE = 0.8
 """From this share of the steps on, only the gap matters."""
 SAME_COMPONENT, NEAR_LOSS, SAME_LOSS = 0.998, 0.05, 1e-3
@@ -47,9 +49,14 @@ class Multipliers(Relay):
     def _close(self, problem: Coupled, tol: float) -> bool:
         """Go on until the cross-products agree at an optimum, and say if they came to."""
         self.strength = min(self.strength, STIFF)
+        spells, before = 0, self.point.state
         with self.interruptible():
             while not self.spent and self.strength < STIFFEST:
-                self._spell(problem, Rule(tol, FINAL_SPELL))
+                state = problem.tightened(self.point.state, self.strength)
+                if (spells := spells + 1) > PLAIN_SPELLS:
+                    state = _leapt(problem, state, before)
+                before = self.point.state
+                self.run(problem, Als(), state, Rule(tol, FINAL_SPELL))
                 point, reason = self.point, self.reasons[0]
                 strain = problem.strain(point.state)[0]
                 slight = strain <= FINAL_GAP * point.loss[0] + EXACT_SHARE * problem.total
@@ -108,6 +115,19 @@ def from_coupled(problem: Coupled, state: State, rule: Rule, monitor: Monitor | 
     method = Multipliers(1, rule.max_iter, monitor, FIRM)
     method.run(problem, Als(), state, FIRST_SPELL)
     return method.finish([problem], rule.tol)
+
+
+def _leapt(problem: Coupled, state: State, before: State) -> State:
+    """One start further along its valley, which a spell is too short to learn."""
+    _, _, anchors, stiffness, *_ = state
+    best = problem.sweep(state)
+    for leap in LEAPS:
+        profiles, mixing, _, _, *rest = (a + leap * (a - b) for a, b in zip(state, before))
+        trial = problem.sweep((profiles, mixing, anchors, stiffness, *rest))
+        if not trial.loss[0] <= best.loss[0]:
+            break
+        best = trial
+    return best.state
 
 
 def _alike(point: Point) -> Array:
