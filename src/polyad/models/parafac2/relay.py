@@ -121,10 +121,12 @@ class Shortlist:
         going, places = self._follows.any(axis=1), self._follows.argmax(axis=1)
         reasons = found.reasons[places]
         reasons[~going] = StopReason.BEHIND
+        # The others' losses are a stand-in's, so only their distance from the best carries over.
+        behind = found.loss[found.winner] + self.loss - self.loss.min()
         return replace(
             found,
             winner=int(self.kept[found.winner]),
-            loss=np.where(going, found.loss[places], self.loss),
+            loss=np.where(going, found.loss[places], behind),
             iterations=found.iterations[places] * going,
             reasons=reasons,
             agrees=found.agrees[places] & going,
