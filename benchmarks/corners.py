@@ -129,7 +129,7 @@ def cell(task, shape, limit, folder):
         call = call_of(task, array(sizes, rank, missing, task), rank, folder)
         # The first shape also pays for imports and compiling.
         took = timed(call, 10 * limit if shape == "usual" else limit)
-        return f"{min(took, timed(call, limit)) if took < 1 or shape == 'usual' else took:.3g}"
+        return f"{min(took, timed(call, limit)) if took < 3 or shape == 'usual' else took:.3g}"
     except TooSlowError:
         return f"over {limit:g}"
     except polyad.InputError:

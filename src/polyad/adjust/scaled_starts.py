@@ -9,8 +9,8 @@ import numpy as np
 from polyad.adjust.problem import Offsetting
 from polyad.adjust.rescaling import Rescaling, ScaledWork
 from polyad.adjust.scaling import Kind
-from polyad.adjust.starts import FIRST_STEPS, Searcher, Solution
-from polyad.engine import Rule, StopReason
+from polyad.adjust.starts import FIRST_STEPS, GROWING, Searcher, Solution
+from polyad.engine import Rule, Search, StopReason
 from polyad.errors import InputError
 from polyad.linalg import Array
 
@@ -58,7 +58,7 @@ class ScaledSearch:
         else:
             first = self._fitted(self.rescaling.start, CANDIDATES)
         best = self._settled(first)
-        if not (nominal or best.final or best.found.stop_reason == StopReason.CONVERGED):
+        if not (nominal or best.final or self._on_course(best.found)):
             best = self._settled(self._fitted(self.rescaling.start, None)[len(first) :], best)
         if not best.final:
             # Other solutions may have come into view now that the data are on their proper scale.
@@ -66,6 +66,11 @@ class ScaledSearch:
             better = [s for s in self._fitted(_scaled(best), 1) if s.loss < held * (1 - ALIKE)]
             best = self._settled(better, best)
         return self.searcher.finished(best, self.rescaling)
+
+    def _on_course(self, found: Search) -> bool:
+        """Whether it has converged, or is merely slow, as multilinear models are at low noise."""
+        slow = found.stop_reason == StopReason.MAX_ITER and found.growth.max() < GROWING
+        return found.stop_reason == StopReason.CONVERGED or (slow and not self.searcher.fragile)
 
     @property
     def _rough(self) -> Searcher:
