@@ -285,9 +285,8 @@ def _require_amounts(fit: Any) -> None:
 
 def _shifts_scores(fit: Fit) -> bool:
     """Whether a sample without any analyte would have scores other than zero."""
-    sample = fit._sample
-    centred = any(step.centred_terms(fit.labels, sample) for step in fit.model.preprocess)
-    return centred or bool({"offsets", "scaling"} & fit.model.settings().keys())
+    model = fit.model
+    return bool(model._centred_terms(fit.labels) or model.offsets or model.scaling)
 
 
 def _dependency(fit: Fit) -> Array:

@@ -151,9 +151,9 @@ def _for_gaps(model: Model[Any], cells: Cells) -> Model[Any]:
     if cells.observed is not None or not model.multilinear:
         return model
     labels, terms = cells.labels, {frozenset(map(cells.labels.position, t)) for t in model.offsets}
-    sample, modes = labels.position(model.sample_mode), frozenset(range(len(labels.modes)))
+    modes = frozenset(range(len(labels.modes)))
     free = [modes - {mode} for mode, own in enumerate(model.constraints_by_mode(labels)) if not own]
-    means = [frozenset(t) for step in model.preprocess for t in step.centred_terms(labels, sample)]
+    means = map(frozenset, model._centred_terms(labels))
     added = [sorted(term) for term in dict.fromkeys(means) if term in free and term not in terms]
     return replace(model, offsets=[*model.offsets, *added]) if added else model
 

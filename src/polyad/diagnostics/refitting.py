@@ -37,7 +37,7 @@ def fitted_cells(fit: Any, data: Any, what: str) -> Cells:
 
 def changes_data(model: Model[Any]) -> bool:
     """Whether the components are fitted to anything but the data as they are."""
-    return bool({"preprocess", "offsets", "scaling"} & model.settings().keys())
+    return bool(model.preprocess or model.offsets or model.scaling)
 
 
 def require_samples(cells: Cells, mode: int, needed: int, what: str) -> Array:

@@ -139,6 +139,11 @@ class Model(Described, Generic[F]):
         """The data and weights as one array each. Some models take other forms too."""
         return data, weights
 
+    def _centred_terms(self, labels: Labels) -> list[tuple[int, ...]]:
+        """For each mean that the preprocessing subtracts, the modes that index it."""
+        sample = labels.position(self.sample_mode)
+        return [term for step in self.preprocess for term in step.centred_terms(labels, sample)]
+
     def _spoilt_by_centring(self, labels: Labels) -> list[int]:
         """The modes across which centred data no longer follow the model."""
         return []

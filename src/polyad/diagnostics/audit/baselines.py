@@ -41,10 +41,7 @@ def baseline_findings(case: Case) -> Iterator[Finding]:
         _, gain, term, fit = min(found, key=lambda own: own[0])
         which = f"A baseline for each {' and '.join(term)}" if term else "A constant baseline"
         remedy = f"Add {term!r} to offsets. A missing component can look like a baseline too."
-        centred = [
-            own for step in model.preprocess for own in step.centred_terms(labels, case.sample)
-        ]
-        if tuple(map(labels.position, term)) in centred:
+        if tuple(map(labels.position, term)) in model._centred_terms(labels):
             remedy = f"With gaps or weights, centring falls short. Add {term!r} to offsets."
         yield Finding(
             "baseline",

@@ -51,7 +51,7 @@ class Measurement:
                 own = model.scaling.level
                 level = own if own in LEVELS else "ordinal"
         elif level is None:
-            centred = model.offsets or any(step.centred_terms(labels, sample) for step in steps)
+            centred = model.offsets or model._centred_terms(labels)
             level = "interval" if centred else "ratio"
         if str(level).lower() not in LEVELS:
             raise InputError(f"level must be one of {listed([*map(repr, LEVELS)])}, not {level!r}")
@@ -197,7 +197,7 @@ def with_scaling(case: Case, measurement: Measurement) -> Model[Any]:
     """The model that is blind to the recodings of a level."""
     labels, model = case.cells.labels, case.model
     terms = [tuple(map(labels.position, term)) for term in model.offsets]
-    terms += [own for step in model.preprocess for own in step.centred_terms(labels, case.sample)]
+    terms += model._centred_terms(labels)
     offsets = [
         tuple(labels.modes[m] for m in term) for term in {tuple(sorted(t)): 0 for t in terms}
     ]
