@@ -63,7 +63,7 @@ def judged(loadings: list[np.ndarray], runs) -> tuple[float, float, float]:
 def race(synchronized: bool) -> None:
     tasks = [(40, None, tensorly, 2), (400, None, tensorly, 1), (40, "nonneg", matcouply, 2)]
     if synchronized:
-        tasks.append((400, "nonneg", None, 0))
+        tasks.append((400, "nonneg", matcouply, 1))
     for samples, constraints, peer, tries in tasks:
         runs = polyad.simulate.chromatograms(samples, synchronized=synchronized)
         values = runs.data.values
@@ -72,20 +72,18 @@ def race(synchronized: bool) -> None:
             (timed(ours, values, constraints) for _ in range(2)), key=lambda t: t[0]
         )
         rows = [("Polyad", seconds, judged(found, runs))]
-        if peer is not None:
-            with warnings.catch_warnings(action="ignore"):
-                __import__(f"{peer.__name__}.decomposition")
-                tried = [timed(peer, values, seed) for seed in range(tries)]
-            best = min(judged(own, runs) for _, own in tried)
-            scaled = sum(own for own, _ in tried) * STARTS / tries
-            rows.append((f"{peer.__name__}, {tries} scaled to {STARTS}", scaled, best))
+        with warnings.catch_warnings(action="ignore"):
+            __import__(f"{peer.__name__}.decomposition")
+            tried = [timed(peer, values, seed) for seed in range(tries)]
+        best = min(judged(own, runs) for _, own in tried)
+        scaled = sum(own for own, _ in tried) * STARTS / tries
+        rows.append((f"{peer.__name__}, {tries} scaled to {STARTS}", scaled, best))
         print(f"{samples} × 60 × 150, rank {RANK}, {constraints or 'free'}")
         for name, own, (loss, recovery, gap) in rows:
             print(
                 f"  {name:28}{own:8.3f} s  loss {loss:.6f}  recovery {recovery:.5f}  gap {gap:.0e}"
             )
-        if peer is not None:
-            print(f"  {rows[1][1] / seconds:.0f}× (target {TARGET}×)")
+        print(f"  {rows[1][1] / seconds:.0f}× (target {TARGET}×)")
 
 
 def seeds(count: int = 100) -> None:
