@@ -71,6 +71,18 @@ class Rows:
         equalities = int(kept[: self.equalities].sum())
         return Rows(self.coefficients[kept][:, columns], self.bounds[:, kept], equalities)
 
+    def known(self) -> Array:
+        """The (column, level) values that equalities on single columns set; NaN elsewhere."""
+        known = np.full((self.coefficients.shape[1], len(self.bounds)), np.nan)
+        for row, values in zip(self.coefficients[: self.equalities], self.bounds.T):
+            if len(column := np.flatnonzero(row)) == 1:
+                known[column] = np.fmax(known[column], values / row[column])
+        return known
+
+    def signed(self) -> Array:
+        """Which columns an inequality binds."""
+        return self.coefficients[self.equalities :].any(axis=0)
+
     def solve(self, gram: Array, target: Array) -> tuple[Array, bool]:
         """The exact constrained solution, and whether the conditions can be met at all."""
         from polyad.kernels.quadratic import solve_constrained

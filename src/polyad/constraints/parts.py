@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -10,12 +9,12 @@ import numpy as np
 from polyad.constraints.base import Axis, Constraint, Rows, Solver
 from polyad.constraints.linked import LinkedShapes
 from polyad.constraints.orthogonal import Orthogonal
+from polyad.constraints.pivoting import linear_solver
 from polyad.constraints.shape import Shape
 from polyad.constraints.smooth import Smooth, spline_solver
 from polyad.errors import InputError
-from polyad.linalg import Array, identity, linked_sets, solve_rows
+from polyad.linalg import Array, identity, linked_sets
 
-PIVOTING_FROM = 12
 C = TypeVar("C", bound=Constraint)
 
 
@@ -91,27 +90,7 @@ def _parts(
 
 
 def _linear_part(columns: Array, rows: Rows) -> Part:
-    own = rows.on(columns)
-    signs_only = np.array_equal(own.coefficients, identity(len(columns))) and not own.bounds.any()
-    if signs_only and not own.equalities and len(columns) >= PIVOTING_FROM:
-        return Part(columns, partial(_pivoted, own))
-    if len(own):
-        return Part(columns, lambda gram, target, _: own.solve(gram, target)[0])
-    return Part(columns, lambda gram, target, _: solve_rows(gram, target))
-
-
-def _pivoted(rows: Rows, gram: Array, target: Array, current: Array) -> Array:
-    """As ``rows.solve`` for signs alone, and quicker the more zeros are where they were."""
-    from polyad.kernels.nonneg import solve_nonneg
-
-    # Under a dependency matrix, ``current`` can be the loadings and not the profiles.
-    guess = current if current.shape == target.shape else target
-    solution, failed = solve_nonneg(gram, target, guess)
-    for start in np.flatnonzero(failed.any(axis=1)):
-        levels, own = failed[start], gram[start]
-        own = own if own.ndim == 2 or len(own) == 1 else own[levels]
-        solution[start][:, levels] = rows.solve(own[None], target[start][None, :, levels])[0][0]
-    return solution
+    return Part(columns, linear_solver(rows.on(columns)))
 
 
 def _by_profile(axis: Axis, matrix: Array, constraints: Sequence[C]) -> dict[int, C]:
