@@ -231,12 +231,43 @@ def test_non_negative_least_squares_matches_scipy(seed, size, overlap):
     assert np.linalg.norm(data - design @ found) == pytest.approx(best, rel=1e-7)
 
 
+@given(
+    seed=st.integers(0, 10**6),
+    rank=st.integers(1, 14),
+    overlap=st.sampled_from([0, 3, 100]),
+    options=st.tuples(*[st.booleans()] * 4),
+)
+def test_pivoting_on_long_modes_matches_the_general_solver(seed, rank, overlap, options):
+    rng, (weighted, closed, fixed, dead), levels = np.random.default_rng(seed), options, 410
+    unit = 10.0 ** rng.integers(-14, 14)
+    design = unit * (rng.normal(size=(16, rank)) + overlap)
+    design[:, 0] *= not dead
+    truth = rng.dirichlet(np.full(rank, 0.3), levels)
+    data = truth @ design.T + unit * rng.normal(0, 0.3, (levels, 16))
+    # Some levels have fewer cells than unknowns, and some have none.
+    weights = rng.random(data.shape) < rng.uniform(-0.1, 1, (levels, 1)) if weighted else 1.0
+    grams = np.einsum("ij,jr,jt->irt", weights + 0 * data, design, design)
+    known = np.where(rng.random(truth.shape) < 0.3, truth, np.nan)
+    signs = NonNeg(components=range(rng.integers(rank) * rng.integers(2), rank))
+    constraints = [signs, *[Closure()] * closed, *[Fixed(known)] * fixed]
+    block = Block(Axis.plain(levels), rank, constraints)
+    gram, target = grams[None] if weighted else grams[:1], ((weights * data) @ design).T[None]
+    found = block.update(gram, target, rng.normal(size=target.shape))[0][0].T
+    assert all(obeys(constraint, found, 1e-11) for constraint in constraints)
+    ours, general = (
+        (weights * (data - own @ design.T) ** 2).sum(axis=1)
+        for own in (found, block.rows.solve(gram, target)[0][0].T)
+    )
+    assert (ours <= general + 1e-10 * (data**2).sum(axis=1).max()).all()
+
+
 @given(seed=st.integers(0, 10**6), size=st.integers(1, 9), nonneg=st.booleans())
 def test_unimodal_regression_is_the_best_of_all_peak_positions(seed, size, nonneg):
     rng = np.random.default_rng(seed)
     data, weights = rng.normal(size=size), rng.uniform(0.1, 2, size)
-    solve = Unimodal().solver(Axis.plain(size), nonneg)
-    found = solve(weights.reshape(1, -1, 1, 1), (weights * data)[None, None], None)[0, 0]
+    block = Block(Axis.plain(size), 1, [Unimodal(), *[NonNeg()] * nonneg])
+    target = (weights * data)[None, None]
+    found = block.update(weights.reshape(1, -1, 1, 1), target, target)[0][0, 0]
 
     def rising(part):
         if not len(data[part]):

@@ -22,6 +22,8 @@ class Axis:
     positions: Array
     used: Array
     labels: Array | None = None
+    runs: Array | None = None
+    """A number for each level, if the axis is several runs that each have their own shapes."""
 
     @staticmethod
     def plain(size: int) -> "Axis":
@@ -32,6 +34,16 @@ class Axis:
     def points(self) -> Array:
         """The positions of the levels that are fitted."""
         return self.positions[self.used]
+
+    @property
+    def run_of_level(self) -> Array:
+        """The run of each level that is fitted."""
+        return np.zeros(len(self.points)) if self.runs is None else self.runs[self.used]
+
+    @property
+    def order(self) -> Array:
+        """The levels that are fitted, by run and then by position."""
+        return np.lexsort([self.points, self.run_of_level])
 
 
 @dataclass(frozen=True)

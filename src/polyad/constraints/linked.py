@@ -1,4 +1,4 @@
-"""Shaped columns that equalities bind too: known values, or closure with other columns.
+"""Shaped columns that a closure links to each other, or to other columns.
 
 Once it is settled where each column turns, its shape is a set of linear inequalities, and all the
 conditions together make one convex problem. That is solved for the turns that the data suggest and
@@ -6,16 +6,15 @@ for those of the current loadings, which is why the loss never rises.
 """
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from itertools import islice, product
 
 import numpy as np
 
 from polyad.constraints.base import Axis, Rows
-from polyad.constraints.shape import Shape, Unimodal
-from polyad.errors import InputError
+from polyad.constraints.shape import Shape, Unimodal, no_shape_fits, shape_solver
 from polyad.linalg import TINY, Array, per_level, times_rows
 
-KNOWN_WEIGHT = 1e7
 MOST_GUESSES, MOST_SECONDS = 32, 20.0
 
 
@@ -23,21 +22,17 @@ class LinkedShapes:
     """The joint update of some columns. ``shapes`` holds those that have one, by their place."""
 
     def __init__(self, axis: Axis, shapes: Mapping[int, Shape], rows: Rows) -> None:
-        self.order = np.argsort(axis.points, kind="stable")
+        self.order = axis.order
         self.levels, self.width = len(self.order), rows.coefficients.shape[1]
         bounds = np.broadcast_to(rows.bounds, (self.levels, len(rows)))[self.order]
         self.rows = Rows(rows.coefficients, bounds, rows.equalities)
         self.shaped = np.array(list(shapes))
-        self.regressions = [s.solver(Axis.plain(self.levels), False) for s in shapes.values()]
-        self.known = np.full((self.width, self.levels), np.nan)
-        self.floor = np.full((self.width, 1), -np.inf)
-        for row in np.flatnonzero(np.count_nonzero(rows.coefficients, axis=1) == 1):
-            column = abs(rows.coefficients[row]).argmax()
-            values = bounds[:, row] / rows.coefficients[row, column]
-            if row < rows.equalities:
-                self.known[column] = np.fmax(self.known[column], values)
-            else:
-                self.floor[column] = 0.0
+        self.known = self.rows.known()
+        self.floor = np.where(rows.signed(), 0.0, -np.inf)[:, None]
+        ordered = replace(Axis.plain(self.levels), name=axis.name)
+        alone = np.count_nonzero(rows.coefficients, axis=1) == 1
+        unlinked = Rows(rows.coefficients[alone], bounds[:, alone], alone[: rows.equalities].sum())
+        self.regress = shape_solver(ordered, list(shapes.values()), unlinked.on(self.shaped))
         self.allowed = [_passing(shape, self.known[column]) for column, shape in shapes.items()]
         self.peaked = [isinstance(shape, Unimodal) for shape in shapes.values()]
         # Every condition as a window on the unknowns, which run level by level.
@@ -48,13 +43,8 @@ class LinkedShapes:
         self.windows[len(stated) :, [0, -1]] = -1.0, 1.0
         self.bounds = np.r_[bounds[level, stated], np.zeros(steps.size)]
         self.equalities = int((stated < rows.equalities).sum())
-        possible = self._possible_turns() if all(map(len, self.allowed)) else None
-        if possible is None:
-            names = " and ".join(sorted({type(shape).__name__ for shape in shapes.values()}))
-            raise InputError(
-                f"the constraints on mode {axis.name!r} contradict each other: no {names} "
-                "loadings were found that pass through the Fixed values and obey the rest"
-            )
+        if (possible := self._possible_turns()) is None:
+            raise no_shape_fits(axis, list(shapes.values()))
         self.possible = possible
 
     def solve(self, gram: Array, target: Array, current: Array) -> Array:
@@ -64,12 +54,10 @@ class LinkedShapes:
         target, current = target[..., self.order], current[..., self.order]
         guesses = self.rows.solve(gram, target)[0]
         gram = np.broadcast_to(gram, (len(gram), self.levels, self.width, self.width))
-        for column, regress in zip(self.shaped, self.regressions):
-            weights = gram[..., column, column] + TINY**0.5
-            heavy = KNOWN_WEIGHT * weights.max(axis=1, keepdims=True)
-            weights = np.where(np.isnan(self.known[column]), weights, heavy)
-            own = guesses[:, column, None]
-            own[:] = regress(weights[..., None, None], weights[:, None] * own, own)
+        weights = gram[..., self.shaped, self.shaped] + TINY**0.5
+        own = guesses[:, self.shaped]
+        separate = weights[..., None] * np.eye(len(self.shaped))
+        guesses[:, self.shaped] = self.regress(separate, weights.mT * own, own)
         result = np.empty(target.shape)
         for start, parts in enumerate(zip(gram, target, current, guesses)):
             result[start][:, self.order] = self._best(*parts)
@@ -148,7 +136,7 @@ class LinkedShapes:
         # A level that asks nothing new can repeat the one before it.
         stated = np.nan_to_num(self.rows.bounds, nan=np.inf)
         kept = np.flatnonzero(np.r_[True, (stated[1:] != stated[:-1]).any(axis=1)])
-        if len(kept) == 1 or self.width == 1:
+        if len(kept) == 1:
             return np.array([allowed[0] for allowed in self.allowed])
         unit = np.broadcast_to(np.eye(self.width), (self.levels, self.width, self.width))
         zero = np.zeros((self.width, self.levels))

@@ -10,7 +10,7 @@ from polyad.constraints.base import Axis, Constraint, Rows, Solver
 from polyad.constraints.linked import LinkedShapes
 from polyad.constraints.orthogonal import Orthogonal
 from polyad.constraints.pivoting import linear_solver
-from polyad.constraints.shape import Shape
+from polyad.constraints.shape import Shape, shape_solver
 from polyad.constraints.smooth import Smooth, spline_solver
 from polyad.errors import InputError
 from polyad.linalg import Array, identity, linked_sets
@@ -57,6 +57,7 @@ def _parts(
     parts: list[Part] = []
     pooled: list[int] = []
     pooled_smooth: list[int] = []
+    pooled_shaped: list[int] = []
 
     def spline_part(columns: Array) -> Part:
         own = [
@@ -72,16 +73,20 @@ def _parts(
                 f"on mode {axis.name!r}, Unimodal and Monotone cannot share a component with "
                 "Smooth, nor a Closure with one that is; give them other components"
             )
-        if shaped and own.equalities:
+        if shaped and len(columns) > 1:
             parts.append(Part(columns, LinkedShapes(axis, shaped, own).solve))
         elif shaped:
-            parts.append(Part(columns, shaped[0].solver(axis, nonneg=len(own) > 0)))
+            pooled_shaped.extend(columns)
         elif not any(column in smooth_of for column in columns):
             pooled.extend(columns)
         elif len(own):
             parts.append(spline_part(columns))
         else:
             pooled_smooth.extend(columns)
+    if pooled_shaped:
+        columns = np.sort(pooled_shaped)
+        solver = shape_solver(axis, [shape_of[c] for c in columns], rows.on(columns))
+        parts.append(Part(columns, solver))
     if pooled_smooth:
         parts.append(spline_part(np.sort(pooled_smooth)))
     if pooled:

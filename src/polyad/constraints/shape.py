@@ -1,13 +1,14 @@
 """Constraints on the shape of a column along its axis, solved exactly one column at a time."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from polyad.constraints.base import Axis, Constraint, Solver
+from polyad.constraints.base import Axis, Constraint, Rows, Solver
 from polyad.errors import InputError
-from polyad.linalg import TINY, Array, per_level
+from polyad.linalg import Array, identity, per_level
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -19,33 +20,12 @@ class Shape(Constraint):
         """The numbers of leading levels that may form the rising part."""
 
     def margins(self, columns: Array, like: Array, axis: Axis) -> Array:
-        order = np.argsort(axis.points, kind="stable")
+        order = axis.order
         rising = np.arange(len(order) - 1) < self._peaks(like[:, order])[:, None]
         return np.diff(columns[..., order]) * np.where(rising, 1.0, -1.0)
 
     def _peaks(self, ordered: Array) -> Array:
         return ordered.argmax(axis=1)
-
-    def solver(self, axis: Axis, nonneg: bool) -> Solver:
-        """The update of a single column."""
-        order = np.argsort(axis.points, kind="stable")
-        floor = 0.0 if nonneg else -np.inf
-
-        turning_points = self.turning_points(len(order))
-
-        def solve(gram: Array, target: Array, current: Array) -> Array:
-            from polyad.kernels.isotonic import peaked
-
-            weights = np.broadcast_to(per_level(gram)[:, :, 0, 0], (len(gram), len(order)))
-            most = weights.max(axis=1, keepdims=True) + TINY
-            # A level without weight takes whatever its neighbours allow.
-            weights = np.maximum(weights / most, 1e-14)
-            free = target[:, 0] / (weights * most)
-            result = np.empty(target.shape)
-            result[:, 0, order] = peaked(free[:, order], weights[:, order], floor, turning_points)
-            return result
-
-        return solve
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -88,3 +68,34 @@ class Monotone(Shape):
 
     def fixes_sign(self) -> bool:
         return self.increasing is not None
+
+
+def shape_solver(axis: Axis, shapes: Sequence[Shape], rows: Rows) -> Solver:
+    """The update of columns with one shape each, and the signs and known values of ``rows``."""
+    from polyad.kernels.isotonic import update_columns
+
+    order, width = axis.order, len(shapes)
+    edges = np.r_[0, np.flatnonzero(np.diff(axis.run_of_level[order])) + 1, len(order)]
+    turns = np.array([np.isin(range(3), shape.turning_points(2)) for shape in shapes])
+    floors = np.where(rows.signed(), 0.0, -np.inf)
+    known = np.broadcast_to(rows.known(), (width, len(order))).copy()
+
+    def solve(gram: Array, target: Array, current: Array) -> Array:
+        arrays = [np.require(own, float, ["C", "W"]) for own in (per_level(gram), target)]
+        result = np.array(current, dtype=float, order="C")
+        update_columns(*arrays, order, edges, turns, floors, known, result)
+        return result
+
+    zeros = np.zeros((1, *known.shape))
+    if rows.equalities and np.isnan(solve(identity(width)[None], zeros, zeros)).any():
+        raise no_shape_fits(axis, shapes)
+    return solve
+
+
+def no_shape_fits(axis: Axis, shapes: Sequence[Shape]) -> InputError:
+    """The error for known values that the shapes cannot pass through."""
+    names = " and ".join(sorted({type(shape).__name__ for shape in shapes}))
+    return InputError(
+        f"the constraints on mode {axis.name!r} contradict each other: no {names} "
+        "loadings were found that pass through the Fixed values and obey the rest"
+    )

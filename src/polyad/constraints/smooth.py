@@ -107,6 +107,7 @@ def spline_solver(bases: Sequence[Array], rows: Rows, axis: Axis) -> Solver:
             return solve_rows(gram, target @ bases[0].T) @ bases[0]
         return solve_joint(gram, target)[0]
 
-    if not solve_joint(np.eye(len(bases))[None], np.zeros((1, len(bases), levels)))[1]:
+    unit, zeros = np.eye(len(bases))[None], np.zeros((1, len(bases), levels))
+    if rows.equalities and not solve_joint(unit, zeros)[1]:
         raise InputError(f"no spline on mode {axis.name!r} can obey its other constraints")
     return solve

@@ -32,7 +32,9 @@ def solve_nonneg(gram: Array, target: Array, kinds: Array, guess: Array) -> Arra
 
 def _plain(array: Array) -> Array:
     """Numba would compile once more for another layout, or for a read-only array."""
-    return array if array.flags.carray and array.dtype == float else np.array(array, float, order="C")
+    return (
+        array if array.flags.carray and array.dtype == float else np.array(array, float, order="C")
+    )
 
 
 @inner

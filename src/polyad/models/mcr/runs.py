@@ -9,6 +9,7 @@ import numpy as np
 from polyad.cells import Cells
 from polyad.chunks import Where, cut, summed
 from polyad.constraints import Axis, Block, Closure, Constraint, Fixed, NonNeg
+from polyad.constraints.shape import Shape
 from polyad.devices import Large, on_host, space_of
 from polyad.errors import InputError
 from polyad.labels import Labels
@@ -60,15 +61,16 @@ class Runs:
 
     def areas(self, concentrations: Array) -> Array:
         """The (sample, component) areas under (sample, level, component) curves, by trapezoids."""
-        areas = np.full((len(concentrations), concentrations.shape[2]), np.nan)
-        for run, (curves, points) in enumerate(zip(concentrations, self.positions)):
-            rows = np.flatnonzero(~np.isnan(curves).any(axis=1))
-            rows = rows[np.argsort(points[rows], kind="stable")]
-            if len(rows):
-                spans = np.ptp(points[rows]) > 0
-                own = curves[rows]
-                areas[run] = np.trapezoid(own, points[rows], axis=0) if spans else own.sum(axis=0)
-        return areas
+        places = np.where(np.isnan(concentrations).any(axis=2), np.nan, self.positions)
+        order = np.argsort(places, axis=1, kind="stable")
+        steps = np.nan_to_num(np.diff(np.take_along_axis(places, order, axis=1)))
+        widths = np.empty(places.shape)
+        halves = np.pad(steps / 2, ((0, 0), (1, 1)))
+        np.put_along_axis(widths, order, halves[:, 1:] + halves[:, :-1], axis=1)
+        widths[~widths.any(axis=1)] = 1.0  # Rows that span nothing are added up.
+        widths *= ~np.isnan(places)
+        areas = (widths[:, None] @ np.nan_to_num(concentrations))[:, 0]
+        return np.where(widths.any(axis=1, keepdims=True), areas, np.nan)
 
     def known(self, constraints: Sequence[Constraint], rank: int) -> Array:
         """The (sample, level, component) values that the Fixed constraints give, else NaN."""
@@ -130,30 +132,32 @@ class RunsBlock(Block):
         by_run = [own for own in constraints if not isinstance(own, NonNeg | Closure)]
         super().__init__(axis, rank, [*by_row, *_fixed(known.reshape(-1, rank))])
         self.kept = axis.used.reshape(known.shape[:2])
-        self._runs: list[tuple[slice, Block]] = []
-        if not by_run:
+        self._batches: list[tuple[Block, Array]] = []
+        if not by_run or not self.kept.any():
             return
-        ends, positions = np.cumsum(self.kept.sum(axis=1)), axis.positions.reshape(self.kept.shape)
-        alike: dict[bytes, tuple[Block, list[Array]]] = {}
-        for end, points, used, values in zip(ends, positions, self.kept, known):
-            if not used.any():
-                continue
-            if (key := points.tobytes() + used.tobytes() + values.tobytes()) not in alike:
-                bound = [*constraints, *_fixed(values)]
-                alike[key] = Block(Axis(axis.name, points, used), rank, bound), []
-            block, rows = alike[key]
-            rows.append(np.arange(end - used.sum(), end))
-            self._runs.append((slice(end - used.sum(), end), block))
-            self.signed |= block.signed
-        self._alike = [(block, np.array(rows)) for block, rows in alike.values()]
-        within = [EachRun(own, self._runs, components=own.components) for own in by_run]
+        rows, axes = _each_run(axis, self.kept)
+        if all(isinstance(own, Shape | NonNeg) for own in constraints):
+            # The solver of shapes takes all runs in one call, whatever their lengths.
+            runs = replace(axis, runs=np.indices(self.kept.shape)[0].ravel())
+            bound = [*constraints, *_fixed(known.reshape(-1, rank))]
+            self._batches = [(Block(runs, rank, bound), np.concatenate(rows)[None])]
+        else:
+            alike: dict[bytes, tuple[Block, list[Array]]] = {}
+            for places, own, values in zip(rows, axes, known[self.kept.any(axis=1)]):
+                key = own.positions.tobytes() + own.used.tobytes() + values.tobytes()
+                if key not in alike:
+                    alike[key] = Block(own, rank, [*constraints, *_fixed(values)]), []
+                alike[key][1].append(places)
+            self._batches = [(block, np.array(places)) for block, places in alike.values()]
+        self.signed |= np.any([block.signed for block, _ in self._batches], axis=0)
+        within = [EachRun(own, rows, axes, components=own.components) for own in by_run]
         self.constraints, self.free, self.linear = [*self.constraints, *within], False, False
 
     def _solve(self, gram: Array, target: Array, current: Array, dependency: Array | None) -> Array:
-        if not self._runs:
+        if not self._batches:
             return super()._solve(gram, target, current, dependency)
         result = np.empty(target.shape)
-        for block, rows in self._alike:
+        for block, rows in self._batches:
             # Runs that are bound alike go in as further starts.
             own = gram[:, None].repeat(len(rows), axis=1) if gram.ndim == 3 else gram[:, rows]
             parts = own, *(array[..., rows].swapaxes(1, 2) for array in (target, current))
@@ -168,6 +172,13 @@ class RunsBlock(Block):
         return np.where(observed[..., None], whole, np.nan)
 
 
+def _each_run(axis: Axis, kept: Array) -> tuple[list[Array], list[Axis]]:
+    """The places in the factor, and the axis, of each run that has any rows."""
+    filled, positions = kept.any(axis=1), axis.positions.reshape(kept.shape)
+    rows = np.split(np.arange(kept.sum()), np.cumsum(kept[filled].sum(axis=1))[:-1])
+    return rows, [Axis(axis.name, *own) for own in zip(positions[filled], kept[filled])]
+
+
 def _fixed(known: Array) -> list[Constraint]:
     return [] if np.isnan(known).all() else [Fixed(known)]
 
@@ -179,15 +190,16 @@ class EachRun(Constraint):
     name = "each run"
 
     inner: Constraint
-    runs: Sequence[tuple[slice, Block]]
+    rows_of_runs: Sequence[Array]
+    axes: Sequence[Axis]
 
     def strain(self, moves: Array, loadings: Array, axis: Axis) -> Array | None:
-        strain = self.inner.strain
-        return _joined([strain(moves[..., r], loadings[:, r], b.axis) for r, b in self.runs])
+        strain, runs = self.inner.strain, zip(self.rows_of_runs, self.axes)
+        return _joined([strain(moves[..., r], loadings[:, r], own) for r, own in runs])
 
     def margins(self, columns: Array, like: Array, axis: Axis) -> Array | None:
-        margins = self.inner.margins
-        return _joined([margins(columns[..., r], like[:, r], b.axis) for r, b in self.runs])
+        margins, runs = self.inner.margins, zip(self.rows_of_runs, self.axes)
+        return _joined([margins(columns[..., r], like[:, r], own) for r, own in runs])
 
 
 def _joined(parts: Sequence[Array | None]) -> Array | None:
