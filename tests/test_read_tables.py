@@ -353,6 +353,39 @@ def test_a_table_of_many_numbered_columns(tmp_path, separator, decimal):
     assert found.run.dtype.kind == "i" and found.time.values.tolist() == coords["time"]
 
 
-def test_a_sample_called_total_is_kept_if_one_column_adds_up_by_chance(tmp_path):
-    (tmp_path / "a.csv").write_text("sample,u,v,w\na,1,4,1\nb,2,4,2\nTotal,5,1,3\n")
-    assert polyad.read(tmp_path / "a.csv").shape == (3, 3)
+@pytest.mark.parametrize(
+    ("rows", "kept"),
+    [
+        ("a,1,4,1 b,2,4,2 Total,5,1,3", True),
+        ("a,1.5,0,0,0,0 b,2.5,0,0,0,0 Total,9.1,0,0,0,0", True),
+        ("a,1 b,2 Total,7", True),
+        ("a,1,2,3 b,4,5,6 Total,5,7,9", False),
+        ("a,104.25 b,230.51 Total,334.76", False),
+        ("a,1.21,30.4 b,4.02,51.7 c,9.14,20.2 Mean,4.79,34.1", False),
+        ("a,1 b,2 Total,3", None),
+        ("a,1,4 b,2,4 Total,3,8", None),
+        ("a,104.251,4 b,230.512,4 Total,334.763,1", None),
+        ("a,104.25,51.13 b,230.51,80.02 Total,335.62,130.87", None),
+        ("a,2,5 b,4,3 Mean,3,4", None),
+    ],
+)
+def test_a_row_called_total_is_dropped_only_if_it_cannot_be_a_sample(read, rows, kept):
+    rows = rows.split()
+    text = "\n".join(["sample," + ",".join("uvwxy"[: rows[0].count(",")]), *rows])
+    assert len(read(text, totals="keep")) == len(rows) == len(read(text, totals="drop")) + 1
+    if kept is None:
+        with pytest.raises(polyad.InputError, match=f"line {len(rows) + 1}: .* totals='keep'"):
+            read(text)
+    else:
+        assert len(read(text)) == len(rows) - (not kept)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "name"), [("Shift-JIS", "河川水"), ("cp932", "①表"), ("cp1251", "Проба")]
+)
+def test_a_named_encoding_gives_the_labels(tmp_path, encoding, name):
+    (path := tmp_path / "a.csv").write_text(f"sample,u,v\n{name},1,2\nb,3,4\n", encoding)
+    assert polyad.read(path, encoding=encoding)["sample"].values.tolist() == [name, "b"]
+    for wrong, message in ("utf-8", "not a text file in utf-8"), ("rot13", "encoding must be"):
+        with pytest.raises(polyad.InputError, match=message):
+            polyad.read(path, encoding=wrong)

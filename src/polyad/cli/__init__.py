@@ -38,7 +38,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-_READING_OPTION = r"(?<= )(?:modes|value|header|decimal|dates|align|skip)="
+_READING_OPTION = r"(?<= )(?:modes|value|header|decimal|dates|totals|align|skip)="
 
 
 def _show_version(wanted: bool) -> None:

@@ -20,7 +20,7 @@ Reading = Annotated[
         "--read",
         metavar="OPTION=VALUE",
         help="How to read an ambiguous file, as in --read decimal=, or --read modes=sample,time. "
-        "Also value, header, dates, align, skip, names and excluded. Repeatable.",
+        "Also value, header, dates, totals, encoding, align, skip, names and excluded. Repeatable.",
     ),
 ]
 Folder = Annotated[Path, typer.Option("--output", "-o", help="The folder for the results.")]

@@ -57,6 +57,8 @@ def read(
         - ``header``: the line of the header, or 0 for none.
         - ``decimal``: ``"."`` or ``","``.
         - ``dates``: ``"day-first"``, ``"month-first"`` or ``"text"``.
+        - ``totals``: ``"keep"`` or ``"drop"`` a last row that is called Total, Sum or Mean.
+        - ``encoding``: that of text which is not Unicode or Western European, as ``"cp932"``.
         - ``align``: match samples on different grids by ``"labels"`` or by ``"position"``.
         - ``skip``: patterns for the files or sheets that are no samples.
         - ``names``: a name for each mode. That of a MATLAB vector makes it the mode's axis.
@@ -148,7 +150,9 @@ def contents(path: PathLike, layout: Layout) -> Iterator[dict[str, Entry]]:
         elif suffix == ".mat":
             opened = matlab_entries(place, layout)
         elif suffix in TEXT:
-            array = table_array(read_table(place, decimal=layout.decimal), layout)
+            array = table_array(
+                read_table(place, decimal=layout.decimal, encoding=layout.encoding), layout
+            )
             opened = nullcontext({str(array.name or place.stem): Entry.of(array)})
         elif kind:
             opened = nullcontext(workbook_entries(place, layout))

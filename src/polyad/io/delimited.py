@@ -22,7 +22,8 @@ MAX_BYTES = 2**30
 SPACES = " "
 """The separator that stands for any run of white space."""
 
-# A few letters among numbers fit most code pages equally well: µg/L would pass for Japanese.
+# A few letters among numbers fit most code pages equally well: with Shift-JIS in this list, µg/L
+# and °C pass for Japanese. So any other encoding has to be named.
 _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_32", "cp1252", "latin_1"]
 _ONLY_NUMBERS = re.compile(r'[\s,;|"]*[-+.]?\d[-+\d\s.,;|"eE]*')
 _QUOTED = re.compile(r'"[^"]*"')
@@ -155,25 +156,28 @@ class Table:
         return values
 
 
-def read_text(path: Path, limit: int = MAX_BYTES) -> str:
+def _read_text(path: Path, limit: int, encoding: str | None) -> str:
     """The text of a file of at most ``limit`` bytes, with every line ending as a line feed."""
     if (size := path.stat().st_size) > limit:
         raise InputError(
             f"the file has {size / 2**20:,.0f} MiB, and the limit is {limit / 2**20:,.0f} MiB"
         )
     # Tables are full of punctuation, so no amount of it may count against an encoding.
-    match = from_bytes(path.read_bytes(), cp_isolation=_ENCODINGS, threshold=100.0).best()
+    tried = [encoding] if encoding else _ENCODINGS
+    match = from_bytes(path.read_bytes(), cp_isolation=tried, threshold=100.0).best()
     if match is None or "\0" in (text := str(match)):
-        raise InputError("this is not a text file")
+        raise InputError(f"this is not a text file{f' in {encoding}' if encoding else ''}")
     text = text.removeprefix("\ufeff").removesuffix("\x1a")
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
-def read_table(path: Path, *, decimal: str | None = None, limit: int = MAX_BYTES) -> Table:
+def read_table(
+    path: Path, *, decimal: str | None = None, encoding: str | None = None, limit: int = MAX_BYTES
+) -> Table:
     """The rows of a text file. Errors do not name the file: call this inside ``reading``."""
     if decimal not in (None, ".", ","):
         raise InputError(f"decimal must be '.' or ',', not {decimal!r}")
-    text = read_text(path, limit)
+    text = _read_text(path, limit, encoding)
     lines = text.split("\n")
     if declared := re.fullmatch(r'"?sep=(.)"?[\s,;]*', lines[0], re.IGNORECASE):
         lines[0] = ""

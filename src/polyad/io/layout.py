@@ -1,5 +1,6 @@
 """The options that say how a file is laid out, where the file itself leaves doubt."""
 
+import codecs
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
@@ -11,6 +12,7 @@ _CHOICES = {
     "dates": ("day-first", "month-first", "text"),
     "align": ("labels", "position"),
     "excluded": ("drop", "keep"),
+    "totals": ("drop", "keep"),
 }
 
 
@@ -27,6 +29,8 @@ class Layout:
     dates: str | None = None
     align: str | None = None
     excluded: str | None = None
+    totals: str | None = None
+    encoding: str | None = None
 
     @staticmethod
     def of(options: Mapping[str, Any]) -> "Layout":
@@ -46,6 +50,12 @@ def _checked(name: str, given: Any) -> Any:
             choices = " or ".join(map(repr, _CHOICES[name]))
             raise InputError(f"{name} must be {choices}, not {given!r}")
         return given.lower()
+    if name == "encoding":
+        try:
+            "a".encode(given)
+        except (LookupError, TypeError, ValueError):
+            raise InputError(f"encoding must be a name such as 'cp932', not {given!r}") from None
+        return codecs.lookup(given).name.removesuffix("-sig")
     if name == "header":
         digits = isinstance(given, str) and given.isdecimal()
         return whole_number(int(given) if digits else given, name, 0)

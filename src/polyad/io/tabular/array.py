@@ -12,8 +12,9 @@ from polyad.io.delimited import Table
 from polyad.io.entry import require_cells
 from polyad.io.layout import Layout
 from polyad.io.tabular.columns import Columns, first_rows
-from polyad.io.tabular.header import find_header, without_remarks
+from polyad.io.tabular.header import find_header
 from polyad.io.tabular.levels import is_monotonic, typed
+from polyad.io.tabular.remarks import without_remarks
 from polyad.io.tabular.roles import SETTLE, find_roles
 from polyad.labels import RESERVED, listed, show
 from polyad.linalg import Array
@@ -27,7 +28,7 @@ ALWAYS_SPANNED = 10**7
 
 def table_array(table: Table, layout: Layout) -> xr.DataArray:
     """The modes that run down the rows, then those across. Unnamed ones are ``mode_N``."""
-    table = without_remarks(table)
+    table = without_remarks(table, layout.totals)
     columns = Columns(table, find_header(table, layout.header), layout)
     roles = find_roles(columns)
     values = columns.numbers(roles.values)

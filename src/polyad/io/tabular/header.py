@@ -1,9 +1,8 @@
-"""Where a table's header is, below any title, and where its body starts and ends."""
+"""Where a table's header is, below any title, and where its body starts."""
 
 import re
 from collections import Counter
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import accumulate
 
 import numpy as np
@@ -15,7 +14,6 @@ from polyad.io.tabular.levels import is_date, is_monotonic, names_a_mode
 from polyad.linalg import Array
 
 _LONGEST_PREAMBLE = 500
-_TOTALS = re.compile("(?:(?:grand )?totals?|sum|(mean|average)):?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -28,53 +26,6 @@ class Header:
     """The first row below it."""
     tiers: tuple[tuple[str, int, list[str]], ...] = ()
     """For an unfolded table, each header row's name, its row and its labels of the last columns."""
-
-
-def without_remarks(table: Table) -> Table:
-    """The table without comment lines, and without the notes and totals at its end."""
-    lines, stop = table.lines, len(table)
-
-    def remark(row: int) -> bool:
-        cells = table.cells(row)
-        return bool(re.match(r'\s*"?#(?:\s|$)', lines[row])) and not any(map(is_number, cells[1:]))
-
-    def note(row: int) -> bool:
-        first, *others = table.cells(row) or [""]
-        alone = table.separator not in lines[row] and table.separator in lines[row // 2]
-        return not others and not is_number(first) and (alone or first.count(" ") > 1)
-
-    while stop > 2 and (note(stop - 1) or _is_total(table, stop - 1)):
-        stop -= 1
-    marked = enumerate(lines) if b"#" in table.encoded else ()
-    remarks = {row for row, line in marked if "#" in line and remark(row)}
-    if not remarks and stop == len(table):
-        return table
-    kept = [row for row in range(stop) if row not in remarks]
-    return replace(
-        table, lines=[lines[r] for r in kept], line_numbers=[table.line_numbers[r] for r in kept]
-    )
-
-
-def _is_total(table: Table, row: int) -> bool:
-    """Whether a row is called a sum or a mean, and is that of the rows above it."""
-    if not (named := _TOTALS.fullmatch(table.first_cell(row))):
-        return False
-    own = table.cells(row)
-    above = [table.cells(r) for r in range(row) if not _TOTALS.fullmatch(table.first_cell(r))]
-
-    def adds_up(column: int) -> bool:
-        cells = [own[column], *(cells[column] for cells in above if len(cells) > column)]
-        with suppress(InputError):
-            stated, *values = np.array([table.number(cell) for cell in cells], float)
-            # The first number may be the column's label.
-            parts = [part[np.isfinite(part)] for part in (np.array(values), np.array(values[1:]))]
-            totals = [part.mean() if named[1] else part.sum() for part in parts if len(part) > 1]
-            return bool(np.isclose(totals, stated, rtol=5e-3, atol=0).any())
-        return False
-
-    # One column of small whole numbers can add up by chance.
-    last = [column for column, cell in enumerate(own) if is_number(cell)][-4:]
-    return bool(last) and 2 * sum(map(adds_up, last)) >= len(last)
 
 
 def some_rows(table: Table, start: int) -> list[list[str]]:
