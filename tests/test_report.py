@@ -3,7 +3,9 @@ import re
 import shutil
 import sys
 import tomllib
+from base64 import b64decode
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -38,7 +40,7 @@ def run(tmp_path, monkeypatch, capsys):
 def undrawn(monkeypatch):
     """Leave out the pictures, which take nearly all the time."""
     monkeypatch.setattr(page, "sections", lambda evidence: {})
-    monkeypatch.setattr("polyad.cli.outputs.write_figure", lambda figure, path: None)
+    monkeypatch.setattr("polyad.cli.outputs.write_figure", lambda draw, path: None)
 
 
 def part(path, name):
@@ -61,7 +63,7 @@ def test_the_model_file_on_the_page_gives_the_same_fit(name, run, undrawn):
     polyad.report(fit, data, "page.html")
     assert "Are these the data" not in Path("page.html").read_text(encoding="utf-8")
     Path("model.toml").write_text(part("page.html", "model"), encoding="utf-8")
-    assert not run("fit", "data.nc", "--model", "model.toml").err
+    assert "report.html" in run("fit", "data.nc", "--model", "model.toml").out
     again = polyad.load("out/fit.nc")
     assert again.model == fit.model and again.record.options == fit.record.options
     for key, array in fit.results().items():
@@ -194,6 +196,7 @@ def test_the_page_stands_alone_in_a_browser(tmp_path):
     from playwright.sync_api import sync_playwright
 
     data = odd_study()
+    data = data.assign_coords({data.dims[0]: [*ODD, "a\x01b"]})
     fit = polyad.Parafac(2, constraints={data.dims[1]: "nonneg"}).fit(data)
     address = polyad.report(fit, data, tmp_path / "page.html").as_uri()
     quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
@@ -209,9 +212,15 @@ def test_the_page_stands_alone_in_a_browser(tmp_path):
         assert [url for url in requests if not url.startswith("data:")] == [address] and not faults
         widths = tab.evaluate("[...document.images].map(image => image.naturalWidth)")
         assert len(widths) == tab.locator("figure").count() >= 9 and min(widths) > 400
+        sources = tab.evaluate("[...document.images].map(image => image.src)")
         assert not tab.locator("script, b, a, iframe, [onerror]").count()
         assert tab.locator("h2").first.inner_text() == "Verdict"
         assert tab.locator("tbody th").all_inner_texts()[: len(ODD)] == ODD
         shown = [float(cell) for cell in tab.locator("tbody td").all_inner_texts()[:2]]
         np.testing.assert_allclose(shown, fit.scores[0], rtol=1e-4)
         assert list(tomllib.loads(tab.inner_text("#model"))["constraints"]) == [data.dims[1]]
+    pictures = [ElementTree.fromstring(b64decode(own.partition(",")[2])) for own in sources]
+    texts = {text.text for own in pictures for text in own.iterfind(".//{*}text")}
+    assert {*ODD[:4], ODD[-1][:21] + "…", "a\ufffdb"} <= texts
+    # The legend lies outside the axes, and must have a line for each component there.
+    assert len(pictures[0].findall(".//*[@id='legend_1']//{*}path[@d]")) == 2

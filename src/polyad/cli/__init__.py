@@ -1,30 +1,14 @@
-"""The command line: its arguments and help. The work is imported only when it is needed."""
+"""The command line. ``commands`` has the arguments, and the modules beside it do the work."""
 
-import atexit
-import gc
 import re
 import sys
-from pathlib import Path
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
-from polyad.cli.arguments import (
-    Checkpoint,
-    Constraints,
-    Data,
-    Folder,
-    Json,
-    ModelPath,
-    Rank,
-    Reading,
-    Seed,
-    Starts,
-    Variable,
-    Weights,
-    Workers,
-)
-from polyad.cli.eem_arguments import correct_eems
+from polyad.cli import startup
+from polyad.cli.commands import on_data, on_eems, on_fits
 from polyad.errors import InputError
 from polyad.version import __version__
 
@@ -57,225 +41,19 @@ def _options(
     pass
 
 
-@app.command(epilog="Example: polyad demo")
-def demo(output: Folder = Path("polyad-demo"), as_json: Json = False) -> None:
-    """Fit simulated flow-injection data, and write the results."""
-    from polyad.cli import fitting
-
-    fitting.demo(output).show(as_json)
-
-
-@app.command(epilog="Example: polyad info study.nc")
-def info(
-    file: Annotated[Path, typer.Argument(help="A data file or a saved fit.")],
-    read: Reading = None,
-    as_json: Json = False,
-) -> None:
-    """Describe the arrays in a data file, or summarise a saved fit."""
-    from polyad.cli import describing, inputs
-
-    describing.info(file, inputs.reading_options(read)).show(as_json)
-
-
-@app.command(epilog="Example: polyad fit study.nc --rank 3 --constraint nonneg -o out")
-def fit(
-    data: Data,
-    output: Folder = Path("out"),
-    rank: Rank = None,
-    model: ModelPath = None,
-    variable: Variable = None,
-    read: Reading = None,
-    constraint: Constraints = None,
-    weights: Weights = None,
-    starts: Starts = None,
-    seed: Seed = None,
-    tol: Annotated[
-        float | None,
-        typer.Option(help="Stop at this relative change of the loss.  [default: 1e-9]"),
-    ] = None,
-    max_iter: Annotated[
-        int | None, typer.Option(help="The most steps of a start.  [default: 5000]")
-    ] = None,
-    init: Annotated[Path | None, typer.Option(help="Go on from this saved fit.")] = None,
-    device: Annotated[str | None, typer.Option(help="Fit on this GPU, such as cuda.")] = None,
-    scheduler: Annotated[
-        str | None, typer.Option(help="Stream on the Dask cluster at this address.")
-    ] = None,
-    stream: Annotated[
-        bool | None,
-        typer.Option(
-            "--stream/--no-stream",
-            help="Read the data a chunk at a time.  [default: if they are large]",
-        ),
-    ] = None,
-    checkpoint: Checkpoint = None,
-    as_json: Json = False,
-) -> None:
-    """Fit a model, and write the fit, a report, CSV and Excel tables, and a plot."""
-    from polyad.cli import fitting, inputs, placing
-
-    options = {"starts": starts, "seed": seed, "tol": tol, "max_iter": max_iter}
-    job = inputs.job(model, rank, constraint or [], variable, weights, options, read)
-    if scheduler is not None and stream is False:
-        raise InputError("--scheduler streams the data, so it cannot go with --no-stream")
-    with placing.connected(scheduler):
-        fitting.fit(
-            data, job, output, init, device, True if scheduler else stream, checkpoint
-        ).show(as_json)
-
-
-@app.command(epilog="Example: polyad rank study.nc --ranks 1-6 --constraint nonneg")
-def rank(
-    data: Data,
-    ranks: Annotated[
-        str | None,
-        typer.Option(
-            "--ranks",
-            "-r",
-            help="The ranks to try: 2-6, or 2,4,6.  [default: 1-8; for Tucker, all up to its own]",
-        ),
-    ] = None,
-    model: Annotated[
-        list[Path] | None,
-        typer.Option(
-            "--model", "-m", help="A model file for all ranks, or one for each candidate."
-        ),
-    ] = None,
-    variable: Variable = None,
-    read: Reading = None,
-    constraint: Constraints = None,
-    weights: Weights = None,
-    starts: Starts = None,
-    seed: Seed = None,
-    workers: Workers = None,
-    output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="A folder for the table and its plot.")
-    ] = None,
-    scheduler: Annotated[
-        str | None, typer.Option(help="Spread the fits over the Dask cluster at this address.")
-    ] = None,
-    checkpoint: Checkpoint = None,
-    as_json: Json = False,
-) -> None:
-    """Say how many components the data support, and why."""
-    from polyad.cli import checking, inputs, placing
-
-    files: list[Path | None] = [*(model or [])] or [None]
-    options = {"starts": starts, "seed": seed}
-    jobs = [
-        inputs.job(file, None if file else 1, constraint or [], variable, weights, options, read)
-        for file in files
-    ]
-    with placing.connected(scheduler):
-        checking.rank(data, jobs, ranks, workers, output, checkpoint).show(as_json)
-
-
-@app.command(epilog="Example: polyad audit study.nc --rank 3 --level interval --within metabolite")
-def audit(
-    data: Data,
-    rank: Rank = None,
-    model: ModelPath = None,
-    level: Annotated[
-        str | None, typer.Option(help="absolute, ratio, interval, ordinal or nominal.")
-    ] = None,
-    within: Annotated[
-        list[str] | None, typer.Option(help="A mode within whose levels cells compare. Repeatable.")
-    ] = None,
-    variable: Variable = None,
-    read: Reading = None,
-    constraint: Constraints = None,
-    weights: Weights = None,
-    starts: Starts = None,
-    seed: Seed = None,
-    workers: Workers = None,
-    as_json: Json = False,
-) -> None:
-    """Ask whether the components survive other units, baselines and codings."""
-    from polyad.cli import checking, inputs
-
-    options = {"starts": starts, "seed": seed}
-    job = inputs.job(model, rank, constraint or [], variable, weights, options, read)
-    checking.audit(data, job, level, within or [], workers).show(as_json)
-
-
-@app.command(epilog="Example: polyad calibrate out/fit.nc concentrations.csv")
-def calibrate(
-    fit: Annotated[Path, typer.Argument(help="A saved fit.")],
-    concentrations: Annotated[
-        Path, typer.Argument(help="A file with known (sample, analyte) concentrations.")
-    ],
-    variable: Variable = None,
-    read: Reading = None,
-    output: Annotated[
-        Path | None,
-        typer.Option(
-            "--output", "-o", help="The new file.  [default: calibration.nc beside the fit]"
-        ),
-    ] = None,
-    intercept: Annotated[
-        bool, typer.Option("--intercept", help="Give each line an intercept.")
-    ] = False,
-    as_json: Json = False,
-) -> None:
-    """Regress known concentrations on the scores of a fit."""
-    from polyad.cli import inputs, quantifying
-
-    quantifying.calibrate(
-        fit, concentrations, variable, output, intercept, inputs.reading_options(read)
-    ).show(as_json)
-
-
-@app.command(epilog="Example: polyad predict out/calibration.nc new.nc -o predicted.csv")
-def predict(
-    fit: Annotated[
-        Path, typer.Argument(help="A saved fit (for scores) or calibration (for concentrations).")
-    ],
-    data: Data,
-    variable: Variable = None,
-    read: Reading = None,
-    output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="A CSV or Excel file for the table.")
-    ] = None,
-    weights: Annotated[
-        str | None, typer.Option(help="The array of the file that holds cell weights.")
-    ] = None,
-    interferents: Annotated[
-        int, typer.Option(help="How many components the samples hold that the fit has not seen.")
-    ] = 0,
-    as_json: Json = False,
-) -> None:
-    """Give the scores or concentrations of new samples."""
-    from polyad.cli import inputs, quantifying
-
-    quantifying.predict(
-        fit, data, variable, output, weights, interferents, inputs.reading_options(read)
-    ).show(as_json)
-
-
-@app.command(epilog="Example: polyad report out/fit.nc study.nc -o report.html")
-def report(
-    fit: Annotated[Path, typer.Argument(help="A saved fit or calibration.")],
-    data: Data,
-    variable: Variable = None,
-    read: Reading = None,
-    output: Annotated[
-        Path | None,
-        typer.Option("--output", "-o", help="The page.  [default: report.html beside the fit]"),
-    ] = None,
-    weights: Annotated[
-        str | None, typer.Option(help="The array that held the weights, for the model file.")
-    ] = None,
-    as_json: Json = False,
-) -> None:
-    """Write one web page about a fit: the verdict, plots, scores and methods."""
-    from polyad.cli import inputs, reporting
-
-    reporting.report(fit, data, output, variable, weights, inputs.reading_options(read)).show(
-        as_json
-    )
-
-
-app.command("eem", epilog="Example: polyad eem my-study -o study.nc")(correct_eems)
+_EXAMPLES: dict[Callable[..., None], str] = {
+    on_data.demo: "",
+    on_fits.info: "study.nc",
+    on_data.fit: "study.nc --rank 3 --constraint nonneg -o out",
+    on_data.rank: "study.nc --ranks 1-6 --constraint nonneg",
+    on_data.audit: "study.nc --rank 3 --level interval --within metabolite",
+    on_fits.calibrate: "out/fit.nc concentrations.csv",
+    on_fits.predict: "out/calibration.nc new.nc -o predicted.csv",
+    on_fits.report: "out/fit.nc study.nc -o report.html",
+    on_eems.eem: "my-study -o study.nc",
+}
+for _command, _example in _EXAMPLES.items():
+    app.command(epilog=f"Example: polyad {_command.__name__} {_example}".strip())(_command)
 
 
 def main() -> None:
@@ -283,10 +61,7 @@ def main() -> None:
     # A label that the terminal's encoding lacks must not cost the user a finished fit.
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="replace")
-    # The libraries leave very many objects that stay. Full collections, and those at exit, would
-    # go through them all.
-    gc.set_threshold(*gc.get_threshold()[:2], 1000)
-    atexit.register(gc.freeze)
+    startup.prepare()
     try:
         app(prog_name="polyad")
     except (InputError, OSError) as error:

@@ -6,14 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import polyad
-from polyad.cli.inputs import (
-    selected,
-    spread_constraints,
-)
-from polyad.cli.outputs import (
-    require_folder,
-    write_figure,
-)
+from polyad.cli.inputs import selected, spread_constraints
+from polyad.cli.outputs import require_folder, write_figure
 from polyad.cli.result import Result, rows
 from polyad.errors import InputError
 from polyad.io.model_file import ModelFile
@@ -55,13 +49,17 @@ def rank(
     }
     files = [] if output is None else [output / "rank.csv", output / "rank.png"]
     if files:
-        from matplotlib.figure import Figure
-
         write_csv(choice.table, files[0])
-        figure = Figure((8, 4), layout="constrained")
-        polyad.plot.choose_rank(choice, ax=figure.subplots())
-        write_figure(figure, files[1])
+        write_figure(lambda: _figure(choice), files[1])
     return Result(str(choice), {**outcome, "table": rows(choice.table)}, files)
+
+
+def _figure(choice: Any) -> Any:
+    from matplotlib.figure import Figure
+
+    return polyad.plot.choose_rank(
+        choice, ax=Figure((8, 4), layout="constrained").subplots()
+    ).figure
 
 
 def _ranks(text: str) -> list[int]:

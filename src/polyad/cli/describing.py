@@ -8,23 +8,20 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+import polyad
 from polyad.cli.result import Result, calibration_data, fit_data
 from polyad.errors import InputError
-from polyad.io.arrays import NETCDF, chosen, contents
+from polyad.io.arrays import chosen, contents
 from polyad.io.layout import Layout
-from polyad.io.saved import is_saved, load
+from polyad.io.netcdf import global_attributes
+from polyad.io.suffixes import NETCDF
 from polyad.labels import listed, show
-from polyad.models import Fit
 
 
 def info(path: Path, reading: Mapping[str, Any]) -> Result:
     """Say what a file holds."""
-    if path.suffix.lower() in NETCDF and is_saved(path):
-        saved = load(path)
-        if isinstance(saved, Fit):
-            return Result(str(saved), fit_data(saved))
-        both = {**fit_data(saved.fit), "calibration": calibration_data(saved)}
-        return Result(f"{saved.fit}\n\n{saved}", both)
+    if path.suffix.lower() in NETCDF and "polyad_format" in global_attributes(path):
+        return _summary(polyad.load(path))
     layout, arrays = Layout.of(reading), {}
     with contents(path, layout) as entries:
         main = [name for name, entry in entries.items() if not entry.aside] or list(entries)
@@ -41,6 +38,13 @@ def info(path: Path, reading: Mapping[str, Any]) -> Result:
         if others := [name for name in entries if name not in main]:
             lines.append(f"\nAlso, by name: {listed(others, 20)}")
     return Result("\n".join(lines), {"arrays": arrays, "others": others})
+
+
+def _summary(saved: Any) -> Result:
+    if isinstance(saved, polyad.Fit):
+        return Result(str(saved), fit_data(saved))
+    both = {**fit_data(saved.fit), "calibration": calibration_data(saved)}
+    return Result(f"{saved.fit}\n\n{saved}", both)
 
 
 def _described(array: xr.DataArray) -> dict[str, Any]:

@@ -18,11 +18,12 @@ from polyad.eem.layouts import Hints
 from polyad.eem.pairing import matches
 from polyad.eem.reading import require_grid, stack
 from polyad.eem.record import AXES, STEPS, axes, has, names, some
-from polyad.eem.sources import WORKBOOKS, Source, files
+from polyad.eem.sources import Source, files
 from polyad.eem.study import Study, is_correction
 from polyad.errors import InputError
 from polyad.files import replacing
-from polyad.io.arrays import NETCDF, read
+from polyad.io.arrays import read
+from polyad.io.suffixes import NETCDF, WORKBOOKS
 from polyad.io.tables import write_csv
 from polyad.labels import listed
 

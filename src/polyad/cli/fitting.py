@@ -7,17 +7,8 @@ from pathlib import Path
 import xarray as xr
 
 import polyad
-from polyad.cli.inputs import (
-    load_fit,
-    selected,
-    spread_constraints,
-)
-from polyad.cli.outputs import (
-    require_folder,
-    require_no_input,
-    require_replaceable,
-    write_results,
-)
+from polyad.cli.inputs import load_fit, selected, spread_constraints
+from polyad.cli.outputs import require_folder, require_no_input, require_replaceable, write_results
 from polyad.cli.result import Result, calibration_data, fit_data
 from polyad.devices import space_named
 from polyad.errors import ConvergenceWarning, Interrupted

@@ -9,12 +9,12 @@ from typing import Any
 import xarray as xr
 
 import polyad
+from polyad.cli.commands.options import reading_options
 from polyad.cli.placing import worth_streaming
 from polyad.diagnostics.concentrations import named_like_fit
 from polyad.errors import InputError
 from polyad.io.arrays import chosen, contents, read, request
 from polyad.io.entry import POSITIONS, Entry
-from polyad.io.layout import Layout
 from polyad.io.model_file import ModelFile, read_model
 from polyad.io.saved import load
 from polyad.labels import Labels, default_modes, names_samples
@@ -49,16 +49,6 @@ def job(
         options={**base.options, **{k: v for k, v in options.items() if v is not None}},
         reading={**base.reading, **reading_options(reading)},
     )
-
-
-def reading_options(given: Sequence[str] | None) -> dict[str, str]:
-    """The options of ``polyad.read``, from the texts of ``--read``."""
-    for text in (text for text in given or () if "=" not in text):
-        raise InputError(f"--read takes OPTION=VALUE, as in --read dates=day-first, not {text!r}")
-    pairs = (text.split("=", 1) for text in given or ())
-    options = {name.strip().lower(): value.strip("'\"") for name, value in pairs}
-    Layout.of(options)
-    return options
 
 
 def spread_constraints(model: Any, labels: Labels) -> Any:

@@ -10,10 +10,9 @@ from typing import Any
 import polyad
 from polyad.cli.inputs import load_fit
 from polyad.errors import InputError
-from polyad.files import reading, replacing
 from polyad.io.export import csv_paths, export
 from polyad.io.model_file import ModelFile
-from polyad.io.netcdf import open_netcdf
+from polyad.io.netcdf import global_attributes
 from polyad.models import Fit
 
 
@@ -29,8 +28,8 @@ def require_folder(folder: Path) -> None:
 def require_replaceable(path: Path) -> None:
     """Raise if a netCDF file stands there that Polyad did not write: it may be someone's data."""
     if path.is_file():
-        with suppress(InputError), reading(path, "netCDF"), open_netcdf(path) as dataset:
-            if "polyad_version" in dataset.attrs:
+        with suppress(InputError):
+            if "polyad_version" in global_attributes(path):
                 return
         raise InputError(
             f"{path} is not a result of Polyad, and would be overwritten; choose another output"
@@ -59,7 +58,9 @@ def write_results(fitted: Fit, folder: Path, data: Any, source: ModelFile) -> li
         stale.unlink(missing_ok=True)
     pages = {
         folder / "report.html": lambda path: polyad.report(fitted, data, path, source=source),
-        folder / "loadings.png": lambda path: write_figure(polyad.plot.overview(fitted), path),
+        folder / "loadings.png": lambda path: write_figure(
+            lambda: polyad.plot.overview(fitted), path
+        ),
     }
     shown = [path for path, write in pages.items() if _written(path, write)]
     return [folder / "fit.nc", *shown, *tables]
@@ -77,9 +78,8 @@ def _written(path: Path, write: Callable[[Path], Any]) -> bool:
     return True
 
 
-def write_figure(figure: Any, path: Path) -> None:
-    """Write a Matplotlib figure."""
-    from polyad.plot.style import without_font_warnings
+def write_figure(draw: Callable[[], Any], path: Path) -> None:
+    """Write the Matplotlib figure that ``draw`` makes."""
+    from polyad.plot.style import save_png
 
-    with replacing(path) as temporary, without_font_warnings():
-        figure.savefig(temporary, dpi=110)
+    save_png(draw, path)

@@ -17,10 +17,7 @@ from polyad.cli.inputs import (
     read_suitable,
     weights_for,
 )
-from polyad.cli.outputs import (
-    require_no_input,
-    require_replaceable,
-)
+from polyad.cli.outputs import require_no_input, require_replaceable
 from polyad.cli.result import Result, calibration_data, rows
 from polyad.errors import InputError, UniquenessWarning
 from polyad.io.entry import Entry

@@ -5,13 +5,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from math import isfinite
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from polyad.description import plain
-from polyad.diagnostics.calibration import Calibration
-from polyad.models import Fit
+
+if TYPE_CHECKING:
+    from polyad.diagnostics.calibration import Calibration
+    from polyad.models import Fit
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ def rows(table: pd.DataFrame) -> list[dict[Any, Any]]:
     return table.reset_index(allow_duplicates=True).to_dict("records")
 
 
-def fit_data(fit: Fit) -> dict[str, Any]:
+def fit_data(fit: "Fit") -> dict[str, Any]:
     """What the summary of a fit says."""
     names = "model", "loss", "explained", "likelihood", "converged", "stop_reason"
     return {
@@ -57,6 +59,6 @@ def fit_data(fit: Fit) -> dict[str, Any]:
     }
 
 
-def calibration_data(calibration: Calibration) -> dict[str, Any]:
+def calibration_data(calibration: "Calibration") -> dict[str, Any]:
     """What the summary of a calibration says."""
     return {"analytes": rows(calibration.table), "notes": calibration.notes()}

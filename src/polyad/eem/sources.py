@@ -2,7 +2,6 @@
 
 import glob
 import os
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,14 +13,15 @@ from polyad.errors import InputError
 from polyad.files import PathLike, reading
 from polyad.io.delimited import Table, read_table
 from polyad.io.layout import Layout
+from polyad.io.suffixes import TEXT, WORKBOOKS
+from polyad.io.tabular.levels import natural_order
 from polyad.io.workbook import sheet_tables
 
 Paths = PathLike | Iterable[PathLike]
 
 MAX_BYTES = 2**27
 MAX_FILES = 100_000
-WORKBOOKS = (".xlsx", ".xlsm")
-SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".asc", ".prn", ".tab", *WORKBOOKS)
+SUFFIXES = (*TEXT, ".prn", *WORKBOOKS)
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def _expanded(path: Path) -> list[Path]:
     if not found:
         kinds = f"the folder holds no file that ends in {', '.join(SUFFIXES)}"
         raise InputError(f"{path}: {kinds if path.is_dir() else 'no such file or folder'}")
-    return sorted(found, key=_natural)
+    return sorted(found, key=lambda file: list(map(natural_order, file.parts)))
 
 
 def _walk(folder: Path) -> Iterator[Path]:
@@ -84,10 +84,6 @@ def _walk(folder: Path) -> Iterator[Path]:
         for name in names:
             if name.lower().endswith(SUFFIXES) and not name.startswith((".", "~$")):
                 yield Path(parent, name)
-
-
-def _natural(path: Path) -> list[str]:
-    return [re.sub(r"\d+", lambda digits: digits[0].zfill(20), part).lower() for part in path.parts]
 
 
 def tables(paths: Sequence[Path], decimal: str | None = None) -> Iterator[tuple[Source, Table]]:

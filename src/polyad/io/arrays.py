@@ -15,24 +15,14 @@ from polyad.io.delimited import read_table
 from polyad.io.entry import Entry, require_cells
 from polyad.io.layout import Layout
 from polyad.io.matlab import matlab_entries
-from polyad.io.netcdf import is_zarr, netcdf_entries, zarr_entries
+from polyad.io.netcdf import netcdf_entries, zarr_entries
 from polyad.io.npy import numpy_entries
 from polyad.io.stack import stacked, wanted
+from polyad.io.suffixes import KINDS, NETCDF, NUMPY, OTHER_WORKBOOKS, TEXT, is_zarr
 from polyad.io.tabular.array import table_array
 from polyad.io.tabular.levels import natural_order
 from polyad.io.workbook import workbook_entries
 from polyad.memory import require_memory
-
-NETCDF = (".nc", ".nc4", ".cdf", ".netcdf")
-TEXT = (".csv", ".tsv", ".tab", ".txt", ".dat", ".asc")
-KINDS = {
-    **dict.fromkeys(NETCDF, "netCDF"),
-    **dict.fromkeys((".npy", ".npz"), "a NumPy file"),
-    ".mat": "a MATLAB file",
-    **dict.fromkeys(TEXT, "a table"),
-    **dict.fromkeys((".xlsx", ".xlsm"), "an Excel workbook"),
-}
-_OTHER_WORKBOOKS = (".xls", ".xlsb", ".ods", ".numbers")
 
 
 def read(
@@ -145,21 +135,20 @@ def contents(path: PathLike, layout: Layout) -> Iterator[dict[str, Entry]]:
             opened = nullcontext({place.resolve().name: Entry.of(_folder_array(place, layout))})
         elif suffix in NETCDF:
             opened = netcdf_entries(place)
-        elif suffix in (".npy", ".npz"):
+        elif suffix in NUMPY:
             opened = numpy_entries(place)
         elif suffix == ".mat":
             opened = matlab_entries(place, layout)
         elif suffix in TEXT:
-            array = table_array(
-                read_table(place, decimal=layout.decimal, encoding=layout.encoding), layout
-            )
+            table = read_table(place, decimal=layout.decimal, encoding=layout.encoding)
+            array = table_array(table, layout)
             opened = nullcontext({str(array.name or place.stem): Entry.of(array)})
         elif kind:
             opened = nullcontext(workbook_entries(place, layout))
         else:
             advice = (
                 "save it as .xlsx"
-                if suffix in _OTHER_WORKBOOKS
+                if suffix in OTHER_WORKBOOKS
                 else f"Polyad reads {', '.join(KINDS)} and Zarr"
             )
             raise InputError(f"unknown file type {suffix!r}; {advice}")
@@ -173,7 +162,7 @@ def _folder_array(folder: Path, layout: Layout) -> xr.DataArray:
         file.name
         for file in folder.iterdir()
         if file.is_file()
-        and file.suffix.lower() in (*KINDS, *_OTHER_WORKBOOKS)
+        and file.suffix.lower() in (*KINDS, *OTHER_WORKBOOKS)
         and not file.name.lower().startswith((".", "~$", "readme"))
     ]
     names = sorted(wanted(names, layout), key=lambda name: natural_order(Path(name).stem))

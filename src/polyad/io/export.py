@@ -57,9 +57,10 @@ def export(fit: Fit, path: PathLike) -> list[Path]:
             f"cannot export to {path}: give an .xlsx or .mat file, or a folder for the CSV files"
         )
     else:
-        for table, file in zip(_tables(fit).values(), csv_paths(fit, path)):
+        files = {path / f"{name}.csv": table for name, table in _tables(fit).items()}
+        for file, table in files.items():
             write_csv(table, file)
-        return csv_paths(fit, path)
+        return list(files)
     return [path]
 
 

@@ -11,6 +11,7 @@ import numpy as np
 import xarray as xr
 
 from polyad.errors import InputError
+from polyad.files import reading
 from polyad.io.entry import Entry, block_shape, optional
 from polyad.labels import default_modes
 from polyad.linalg import Array
@@ -28,16 +29,17 @@ def open_netcdf(path: Path) -> xr.Dataset:
     return xr.open_dataset(path, engine=engine, **_UNDECODED)
 
 
+def global_attributes(path: Path) -> dict[Any, Any]:
+    """What a netCDF file says of itself, such as the program that wrote it."""
+    with reading(path, "netCDF") as file, open_netcdf(file) as dataset:
+        return dataset.attrs
+
+
 @contextmanager
 def netcdf_entries(file: Path) -> Iterator[dict[str, Entry]]:
     """The arrays of a netCDF file."""
     with open_netcdf(file) as dataset:
         yield _entries(dataset)
-
-
-def is_zarr(folder: Path) -> bool:
-    """Whether a folder is a Zarr store."""
-    return any((folder / name).is_file() for name in ("zarr.json", ".zgroup", ".zarray"))
 
 
 @contextmanager

@@ -55,12 +55,6 @@ def load(path: PathLike) -> Any:
         return _to_calibration(fit, dataset) if "calibration" in dataset.attrs else fit
 
 
-def is_saved(path: PathLike) -> bool:
-    """Whether a netCDF file is a saved fit or calibration."""
-    with reading(path, "netCDF") as file, open_netcdf(file) as dataset:
-        return "polyad_format" in dataset.attrs
-
-
 def _json(value: Any) -> str:
     return json.dumps(plain(value), default=str)
 

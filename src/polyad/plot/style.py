@@ -1,7 +1,7 @@
 """What all plots share. Users' labels are never typeset as mathematics, nor left out of legends."""
 
 import warnings
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from numbers import Integral
@@ -9,9 +9,14 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from matplotlib import rc_context, rcParams
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.font_manager import fontManager
 
 from polyad.errors import InputError
+from polyad.files import PathLike, replacing
 from polyad.labels import same_labels
 from polyad.linalg import Array
 
@@ -30,6 +35,11 @@ LIMIT: dict[str, Any] = {"color": "0.4", "linestyle": "--", "linewidth": 1}
 MOST_TICKS = 20
 LONGEST_TICK = 22
 LEGEND_ROWS, LEGEND_CHARACTERS = 12, 64
+EAST_ASIAN_FONTS = (
+    *("Noto Sans CJK JP", "WenQuanYi Micro Hei"),  # Linux
+    *("Yu Gothic", "Microsoft YaHei", "Malgun Gothic"),  # Windows
+    *("Hiragino Sans", "Arial Unicode MS"),  # macOS
+)
 
 
 def given_or_new(ax: Axes | None) -> Axes:
@@ -63,6 +73,17 @@ def without_font_warnings() -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         yield
+
+
+def save_png(draw: Callable[[], Figure], path: PathLike) -> None:
+    """Make a figure and write it, with this computer's fonts for Chinese, Japanese and Korean."""
+    installed = {font.name for font in fontManager.ttflist}
+    fonts = [*rcParams["font.family"], *(name for name in EAST_ASIAN_FONTS if name in installed)]
+    with rc_context({"font.family": fonts}), without_font_warnings(), replacing(path) as temporary:
+        figure = draw()
+        figure.set_dpi(110)
+        # Unlike savefig, the canvas draws only once.
+        FigureCanvasAgg(figure).print_png(temporary)  # type: ignore[no-untyped-call]
 
 
 def with_units(name: Hashable, units: Any) -> str:

@@ -1,6 +1,7 @@
 """The plots of a report, as pictures inside the page."""
 
 import io
+import re
 from base64 import b64encode
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -8,9 +9,9 @@ from functools import cache, partial
 from typing import Any
 
 from matplotlib import style
-from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.backends.backend_mixed import MixedModeRenderer
+from matplotlib.backends.backend_svg import RendererSVG
 from matplotlib.figure import Figure
-from PIL import Image
 
 from polyad import plot
 from polyad.diagnostics.residual_parts import sample_slabs
@@ -20,19 +21,29 @@ from polyad.plot.landscapes import PARTS, residual_levels, slab_part
 from polyad.plot.style import as_text, with_legend, without_font_warnings
 from polyad.reports.evidence import Evidence, attempt
 
-DPI, PIXELS_PER_INCH = 150, 96
-WIDTH, HEIGHT, MARGIN = 4.0, 2.4, 2.2
-"""Of the axes, in inches. The margin has room for any label, and what is empty is cut off."""
+WIDTH, HEIGHT = 4.0, 2.4
+"""Of the axes, in inches. The picture is as much larger as their labels need."""
+SHEET = 40
+"""The inches to draw on. Marks beyond them, such as those of a long legend, would be left out."""
+POINTS, PIXELS, DPI = 72, 96, 150
+"""To the inch: the units of SVG, the pixels of a page, and those of the maps in a picture."""
+MOST_POINTS = 1500
+"""Curves and markers with more points than this are smaller and quicker as pixels."""
 MOST_LANDSCAPES = 8
+# Text stays text, so that the browser's fonts draw what Matplotlib's lack. A fixed salt gives the
+# same page each time, and a fixed place for titles spares measuring the ticks once more.
+STYLE = {"svg.fonttype": "none", "svg.hashsalt": "polyad", "axes.titley": 1.0}
+NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+NOT_IN_XML = re.compile(r"[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 Panel = tuple[str, Callable[..., Any]]
 """A caption, and the function that draws in ``ax``."""
 
 
 @dataclass(frozen=True)
 class Picture:
-    """A PNG in base 64, and its size on the page."""
+    """An SVG file in base 64, and its size on the page."""
 
-    png: str
+    svg: str
     width: int
     height: int
 
@@ -45,7 +56,7 @@ def sections(evidence: Evidence) -> dict[str, list[tuple[str, Picture | str]]]:
         "Residuals": _residuals(evidence),
     }
     # The page must look the same whatever style the caller's own plots have.
-    with style.context(["default", {"axes.titley": 1.0}]), without_font_warnings():
+    with style.context(["default", STYLE]), without_font_warnings():
         return {
             heading: [(caption, attempt(partial(_picture, draw))) for caption, draw in panels]
             for heading, panels in groups.items()
@@ -110,19 +121,24 @@ def _residuals(evidence: Evidence) -> Iterator[Panel]:
 
 
 def _picture(draw: Callable[..., Any]) -> Picture:
-    """One drawing and a crop, which costs half of what a layout engine does."""
-    width, height = WIDTH + 2 * MARGIN, HEIGHT + 2 * MARGIN
-    figure = Figure((width, height), DPI, facecolor="none")
-    canvas: Any = FigureCanvasAgg
-    ax = figure.add_axes((MARGIN / width, MARGIN / height, WIDTH / width, HEIGHT / height))
+    """One drawing, whose view is then widened to the labels: ``savefig`` would draw it twice."""
+    figure, file = Figure((WIDTH, HEIGHT), POINTS, frameon=False), io.StringIO()
+    ax = figure.add_axes((0, 0, 1, 1))
     # Ticks are most of the cost.
     ax.locator_params(nbins=5)
     draw(ax=ax)
     with_legend(ax, above=True)
-    drawn = Image.frombuffer("RGBA", *reversed(canvas(figure).print_to_buffer()))
-    drawn = drawn.crop(drawn.getbbox())
-    image, file = Image.new("RGB", (drawn.width + 8, drawn.height + 8), "white"), io.BytesIO()
-    image.paste(drawn, (4, 4), drawn)
-    image.save(file, "png", compress_level=3)
-    size = (round(pixels * PIXELS_PER_INCH / DPI) for pixels in image.size)
-    return Picture(b64encode(file.getvalue()).decode(), *size)
+    if sum(line.get_xydata().size // 2 for line in ax.lines) > MOST_POINTS:  # type: ignore[union-attr]
+        for artist in (*ax.lines, *ax.collections):
+            artist.set_rasterized(True)
+    side = SHEET * POINTS
+    vectors = RendererSVG(side, side, file, None, DPI, metadata=NO_METADATA)  # type: ignore[no-untyped-call]
+    renderer: Any = MixedModeRenderer(figure, WIDTH, HEIGHT, DPI, vectors)  # type: ignore[no-untyped-call]
+    figure.draw(renderer)
+    renderer.finalize()
+    box = figure.get_tightbbox(renderer).padded(0.05)
+    width, height = round(box.width * PIXELS), round(box.height * PIXELS)
+    view = " ".join(f"{own * POINTS:.1f}" for own in (box.x0, SHEET - box.y1, *box.size))
+    size = f'width="{width}" height="{height}" viewBox="{view}"'
+    svg = re.sub(r'width="[^>]*? viewBox="[^"]*"', size, file.getvalue(), count=1)
+    return Picture(b64encode(NOT_IN_XML.sub("\ufffd", svg).encode()).decode(), width, height)

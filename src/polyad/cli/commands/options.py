@@ -1,9 +1,13 @@
 """The arguments that several commands take."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from polyad.errors import InputError
+from polyad.io.layout import Layout
 
 Data = Annotated[
     Path,
@@ -40,3 +44,13 @@ Rank = Annotated[
 ]
 ModelPath = Annotated[Path | None, typer.Option("--model", "-m", help="The model, as a TOML file.")]
 Workers = Annotated[int | None, typer.Option(help="How many threads to use.")]
+
+
+def reading_options(given: Sequence[str] | None) -> dict[str, str]:
+    """The options of ``polyad.read``, from the texts of ``--read``."""
+    for text in (text for text in given or () if "=" not in text):
+        raise InputError(f"--read takes OPTION=VALUE, as in --read dates=day-first, not {text!r}")
+    pairs = (text.split("=", 1) for text in given or ())
+    options = {name.strip().lower(): value.strip("'\"") for name, value in pairs}
+    Layout.of(options)
+    return options

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from polyad.cli.arguments import Json
+from polyad.cli.commands.options import Json
 
 
 def _option(text: str, metavar: str | None = None) -> Any:
@@ -17,7 +17,7 @@ def _cut(line: str, default: str) -> Any:
     return _option(text, "BELOW,ABOVE")
 
 
-def correct_eems(
+def eem(
     paths: Annotated[
         list[Path], typer.Argument(help="The study's folder, or its files.", metavar="PATHS")
     ],
@@ -91,8 +91,9 @@ def correct_eems(
     Blanks, absorbance, correction factors and dilutions are found among the files.
     """
     given = {name: value for name, value in locals().items() if name != "as_json"}
-    from polyad.cli import eem, eem_request
+    from polyad.cli.eem import run, summary
+    from polyad.cli.eem_request import Request
     from polyad.cli.result import Result
 
-    done = eem.run(eem_request.Request(**given))
-    Result(eem.summary({**done, "files": []}), done, done["files"]).show(as_json)
+    done = run(Request(**given))
+    Result(summary({**done, "files": []}), done, done["files"]).show(as_json)

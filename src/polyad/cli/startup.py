@@ -1,0 +1,44 @@
+"""What makes a command's process start and end quickly. It runs before xarray is loaded."""
+
+import atexit
+import gc
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from polyad.io.suffixes import NETCDF, is_zarr
+from polyad.memory import ALWAYS_AVAILABLE
+
+
+def prepare() -> None:
+    """Set up a new process for one command. A program that calls ``main`` is left as it is."""
+    if "xarray" in sys.modules:
+        return
+    # The libraries leave very many objects that stay. Collections while they load, full ones
+    # later, and those at exit would go through them all.
+    gc.set_threshold(20_000, 50, 1000)
+    atexit.register(gc.freeze)
+    # Where Dask is installed, xarray loads it, its scheduler and much of SciPy, only to ask whether
+    # an array is Dask's. Python takes a module that is None for one that is not installed.
+    sys.modules.setdefault("dask", None)  # type: ignore[arg-type]
+
+
+def allow_dask() -> None:
+    """Let this command use Dask. xarray looks only once, so call this before it is loaded."""
+    if sys.modules.get("dask") is None:
+        sys.modules.pop("dask", None)
+
+
+def may_be_large(path: Path) -> bool:
+    """Whether a file could hold an array that is worth streaming, whatever its type and packing."""
+    path = path.expanduser()
+    if not path.is_file():
+        return is_zarr(path)
+    cells = path.stat().st_size
+    if path.suffix.lower() in NETCDF:
+        import h5py
+
+        # Classic netCDF is no HDF5, and is never compressed. The reader names any other fault.
+        with suppress(Exception), h5py.File(path) as file:
+            cells = max(getattr(file.get(name), "size", 0) or 0 for name in file)
+    return 8 * cells > ALWAYS_AVAILABLE
