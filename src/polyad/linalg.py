@@ -125,6 +125,17 @@ def per_level(gram: Array) -> Array:
     return gram if gram.ndim == 4 else gram[:, None]
 
 
+def best_partners(merit: Array) -> Array:
+    """For each row a column of its own, with the largest sum. There are no fewer columns."""
+    favourites = merit.argmax(axis=1)
+    # Most often they differ, which spares loading SciPy's optimisers.
+    if len(set(favourites.tolist())) == len(merit):
+        return favourites
+    from scipy.optimize import linear_sum_assignment
+
+    return linear_sum_assignment(merit, maximize=True)[1]
+
+
 def linked_sets(links: Array) -> list[Array]:
     """The sets of columns that the rows of a boolean matrix join, directly or in a chain."""
     label = np.arange(links.shape[1])

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from polyad.errors import InputError
-from polyad.linalg import Array, linked_sets, unit_rows
+from polyad.linalg import Array, best_partners, linked_sets, unit_rows
 from polyad.models import Fit, ParalindFit
 from polyad.models.tucker.fit import TuckerFit
 
@@ -141,8 +141,6 @@ def match(
     ``others`` has the solutions on a leading axis. Returns the partners as (solution, group), and
     their congruence as (solution, group, mode): the cosine of the widest angle between the spans.
     """
-    from scipy.optimize import linear_sum_assignment
-
     firsts = [group.members[0] for group in groups]
     alike = np.array([[a.widths == b.widths for b in groups] for a in groups])
     by_mode = []
@@ -158,5 +156,5 @@ def match(
         by_mode.append(np.minimum(cosines, 1.0))
     congruence = np.stack(by_mode, axis=-1)
     merit = np.where(alike, congruence.prod(axis=-1), -np.inf)
-    partners = np.array([linear_sum_assignment(own, maximize=True)[1] for own in merit])
+    partners = np.array([best_partners(own) for own in merit])
     return partners, np.take_along_axis(congruence, partners[..., None, None], axis=2)[:, :, 0]

@@ -6,7 +6,7 @@ import numpy as np
 
 from polyad.errors import InputError
 from polyad.labels import listed, show
-from polyad.linalg import TINY, Array, linked_sets, norms, unit_rows
+from polyad.linalg import TINY, Array, best_partners, linked_sets, norms, unit_rows
 
 SAME_MIX = 1 - 1e-9
 PROPORTIONAL = 0.9999
@@ -35,8 +35,6 @@ def match(
 
     ``signals`` is the norm of the data that one unit of each score stands for.
     """
-    from scipy.optimize import linear_sum_assignment
-
     known = np.where(np.isnan(scores).any(axis=1, keepdims=True), np.nan, known)
     lines = np.array([_lines(scores, own, intercept, name) for own, name in zip(known.T, names)])
     costs = lines[:, 2]
@@ -52,8 +50,9 @@ def match(
             f"{listed([show(name) for name in names])}; fit more components, or calibrate fewer"
         )
     chosen = np.empty(len(names), dtype=int)
-    for row, score in zip(*linear_sum_assignment([costs[own].mean(axis=0) for own in sets])):
-        chosen[sets[row]] = score
+    merit = -np.array([costs[own].mean(axis=0) for own in sets])
+    for own, score in zip(sets, best_partners(merit)):
+        chosen[own] = score
     for name, amounts in zip(names, known.T):
         seen = ~np.isnan(amounts)
         if seen.sum() == 1 and np.count_nonzero(np.nan_to_num(known[seen])) > 1:

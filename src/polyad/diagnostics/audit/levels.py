@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.stats import rankdata, zscore
 
 from polyad.adjust.scaling import OptimalScaling
 from polyad.adjust.sets import by_set
@@ -116,7 +115,7 @@ def _recode(values: Array, level: str, rng: np.random.Generator) -> Array:
         return unit * values
     if level == "interval":
         return unit * (values + spread * rng.uniform(0, 5))
-    ranks = rankdata(values, "dense")
+    ranks = np.unique(values, return_inverse=True)[1].ravel() + 1
     if level == "nominal":
         return unit * spread * (1.0 + rng.permutation(ranks.max()))[ranks - 1]
     # Through the ranks, so that far-out values neither overflow nor merge.
@@ -186,7 +185,8 @@ def _curve(fit: Fit, working: Cells, within: tuple[int, ...]) -> tuple[Array, in
         places = places[~np.isnan(errors.take(places)) & (roots.take(places) > 0)]
         if len(places) > BEND_DEGREE + 1 and np.ptp(values.take(places)):
             root = roots.take(places)
-            powers = np.vander(zscore(values.take(places)), BEND_DEGREE + 1, increasing=True)
+            own = values.take(places)
+            powers = np.vander((own - own.mean()) / own.std(), BEND_DEGREE + 1, increasing=True)
             basis = np.linalg.qr(powers * root[:, None])[0][:, 2:]
             curve.put(places, basis @ (errors.take(places) * root @ basis) / root)
             count += 1
