@@ -15,7 +15,6 @@ import polyad
 from polyad import InputError, Parafac, chunks
 from polyad.cells import Cells
 from polyad.cli import app, placing
-from polyad.diagnostics.lazy_folds import LazyFolds
 from polyad.diagnostics.residual_parts import residual_sums, sample_slabs
 from polyad.large import cells_in_place
 from polyad.simulate import planted
@@ -226,20 +225,6 @@ def test_projection_goes_by_groups_of_samples(fitted, lengths, monkeypatch):
     xr.testing.assert_allclose(found.sample_loss, expected.sample_loss)
 
 
-def test_cross_validation_predicts_each_cell_once_whatever_the_chunks():
-    data = cube()
-    found = polyad.cross_validate(Parafac(3), data.chunk(row=12), folds=3)
-    assert found.table["cells"].tolist() == [data.size // 3] * 3
-    assert found.table["total"].sum() == pytest.approx(float((data**2).sum()))
-    assert found.press == pytest.approx(
-        polyad.cross_validate(Parafac(3), data, folds=3).press, 0.05
-    )
-    folds, whole = LazyFolds(data.shape, 4, 0), tuple(slice(0, n) for n in data.shape)
-    part = slice(2, 7), slice(1, 20), slice(3, 9)
-    np.testing.assert_array_equal(folds.held(1, part), folds.held(1, whole)[part])
-    assert folds.held(1, whole).any(axis=(0, 1)).all()
-
-
 @pytest.mark.parametrize(
     ("model", "cause"),
     [
@@ -259,7 +244,7 @@ def test_what_cannot_stream_says_so_before_reading(model, cause):
 def test_a_large_array_is_never_loaded_silently():
     source = Source(np.broadcast_to(1.0, (300, 300, 300)))
     with pytest.raises(InputError, match="chunk by chunk"):
-        polyad.split_half(Parafac(2), source.lazy(100))
+        polyad.split_half(polyad.Mcr(2), source.lazy(100))
     assert not source.read
 
 

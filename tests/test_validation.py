@@ -8,10 +8,13 @@ from helpers import H10, H13, real, values
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from matplotlib.figure import Figure
+from scipy.stats import norm, rankdata
 
 import polyad
 from polyad import Fixed, InputError, Parafac, Paralind
 from polyad.diagnostics.cross_validation import deal_cells
+from polyad.operands import Dense
+from polyad.operands.nearby import Pieced, nearby_pieces
 from polyad.simulate import planted
 
 
@@ -99,12 +102,52 @@ def test_cross_validation_agrees_with_fits_of_masked_copies():
     weights = np.random.default_rng(0).uniform(0.5, 2, data.shape)
     result = polyad.cross_validate(Parafac(2), data, folds=3, weights=weights, seed=4)
     dealt = deal_cells(polyad.cells.Cells.of(data), 3, 4)
-    assert ((dealt < 0) == np.isnan(data)).all() and np.ptp(result.table["cells"]) <= 1
+    assert ((dealt < 0) == np.isnan(data)).all()
+    assert result.table["cells"].tolist() == np.bincount(dealt[dealt >= 0]).tolist()
     press = 0
     for fold in range(3):
         fit = Parafac(2).fit(np.where(dealt == fold, np.nan, data), weights=weights)
         press += (weights * (data - fit.reconstruct().values) ** 2)[dealt == fold].sum()
     assert result.press == pytest.approx(press, rel=1e-3)
+
+
+def test_folds_of_a_complete_array_are_equal_and_predict_each_cell_once():
+    data = small()
+    table = polyad.cross_validate(Parafac(2), data, folds=3, starts=2).table
+    assert table["cells"].tolist() == [data.size // 3] * 3
+    assert table["total"].sum() == pytest.approx(float((data**2).sum()))
+
+
+@pytest.mark.parametrize(("across", "cut"), [(0, False), (0, True), ((0, 1), False)])
+def test_the_means_of_a_fold_do_not_pass_for_a_component(across, cut):
+    rng = np.random.default_rng(3)
+    data = np.einsum("ir,jr,kr->ijk", *(rng.standard_normal((n, 2)) for n in (12, 10, 9)))
+    data += 0.05 * rng.standard_normal(data.shape) + 30 * rng.standard_normal((10, 9))
+    if across:
+        data += 30 * rng.standard_normal((12, 1, 9))
+    data[:, np.eye(10, 9, dtype=bool) & cut] = np.nan
+    right, over = (
+        polyad.cross_validate(Parafac(rank, preprocess=polyad.Center(across)), data, starts=2)
+        for rank in (2, 3)
+    )
+    # No prediction that is blind to the cell can beat the noise.
+    assert 0.05 < right.rmse < min(0.065, over.rmse)
+
+
+def test_probit_models_are_judged_on_one_scale():
+    latent = planted((14, 6, 8), 2, congruence=0.2, noise=0.1).data.values
+    data = np.digitize(latent, np.quantile(latent, [0.2, 0.4, 0.6, 0.8])).astype(float)
+
+    def found(rank, codes):
+        model = Parafac(rank, scaling=polyad.OptimalScaling("ordinal", within=()))
+        return polyad.cross_validate(model, codes, folds=3, starts=2)
+
+    under, right, recoded = found(1, data), found(2, data), found(2, np.exp(data))
+    scores = norm.ppf((rankdata(data) - 0.5) / data.size)
+    for result in under, right:
+        assert result.table["total"].sum() == pytest.approx((scores**2).sum())
+    assert right.press < under.press / 2
+    assert recoded.press == pytest.approx(right.press, rel=1e-3)
 
 
 def known_scores(samples):
@@ -124,6 +167,7 @@ CASES = {
     "gaps": (Parafac(2), small(10, missing=0.2).values),
     "four modes": (Parafac(2, sample_mode=2), planted((5, 6, 9, 4), 2, noise=0.02).data.values),
     "compressed": (Parafac(3), planted((10, 150, 130), 3, congruence=0.6, noise=0.2).data.values),
+    "strong": (Parafac(2), planted((8, 90, 80), 2, noise=0.01).data.values),
     "nonneg": (Parafac(2, constraints="nonneg"), positive()),
     "orthogonal": (Parafac(2, constraints={0: "orthogonal"}), small(10, congruence=0).values),
     "sums": (
@@ -177,6 +221,18 @@ def test_intervals_cover(method):
             within = (result.lower[mode].values <= true) & (true <= result.upper[mode].values)
             inside.extend(within.ravel())
     assert 0.90 <= np.mean(inside) <= 0.98
+
+
+@pytest.mark.parametrize("shape", [(6, 90, 110), (30, 12, 2, 14, 10)])
+def test_pieces_give_the_slopes_of_the_data_at_their_loadings(shape):
+    rng = np.random.default_rng(0)
+    data, factors = Dense(rng.standard_normal(shape)), [rng.random((1, 2, n)) for n in shape]
+    pieces = nearby_pieces(data, [own[0] for own in factors], 0)
+    assert len(pieces) > 1
+    for mode in range(len(shape)):
+        found = Pieced(pieces, data.total).contract(factors, mode)
+        np.testing.assert_allclose(found, data.contract(factors, mode), atol=1e-9)
+    assert Pieced(pieces, data.total).residual(factors) == pytest.approx(data.residual(factors))
 
 
 def test_grouped_jackknife_estimates_the_same_errors():

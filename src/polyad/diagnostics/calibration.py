@@ -127,7 +127,7 @@ class Calibration:
             return self._concentrations(self.fit.project(new, weights=weights).profiles)
         if not isinstance(self.fit, ParalindFit) or _shifts_scores(self.fit):
             raise InputError("interferents need PARAFAC or PARALIND, without centring or offsets")
-        wider = with_interferents(self.fit, self.fit.new_cells(new, weights), interferents, seed)
+        wider = with_interferents(self.fit, new, weights, interferents, seed)
         unexpected = np.r_[self._unexpected, np.ones(interferents, dtype=bool)]
         merits = self._merits_in(wider, unexpected)
         for name in merits.index[merits["selectivity"] < LEAST_SELECTIVITY]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,10 @@ import numpy as np
 from polyad.cells import Cells
 from polyad.diagnostics.comparison import factors_of
 from polyad.diagnostics.core_consistency import consistency
-from polyad.diagnostics.cross_validation import FOLDS, SEARCH, deal_cells, predict_folds
-from polyad.diagnostics.refitting import fit_quietly
+from polyad.diagnostics.cross_validation.folds import FOLDS, Folds
+from polyad.diagnostics.cross_validation.run import SEARCH, predict_folds
+from polyad.diagnostics.refitting import fit_quietly, run_fits
 from polyad.diagnostics.split_half import SplitHalf, compare_halves
-from polyad.engine.tasks import run_all
 from polyad.linalg import Array
 from polyad.models import Fit, Model, ParalindFit
 from polyad.models.options import Options
@@ -40,7 +41,7 @@ class Candidate:
     """Whether ``fit`` comes from a full search."""
     halves: SplitHalf | None = None
     errors: Array | None = None
-    """w e² of the cells that cross-validation held out."""
+    """The count and Σ w e² of each group of the cells that cross-validation held out."""
     predicted: float = np.nan
 
     @property
@@ -86,12 +87,15 @@ class Examiner:
         tol = min(1e-4, 0.02 * self.sizes.sum() / max(self.observed, 1))
         starts = -(-options.starts * 2 // 5)
         self._quick = replace(options, starts=starts, tol=tol, max_iter=SCREENING_STEPS)
-        self._dealt: Array | None = None
+
+    @cached_property
+    def _dealt(self) -> Folds:
+        return Folds(self.cells, FOLDS, self.options.seed)
 
     def screen(self, models: Sequence[Model[Any]]) -> list[Candidate]:
         """A short search for each model: enough to tell its gain from that of noise."""
         # The last is the likeliest to be refused, so it goes first.
-        found = run_all(lambda own: vars(self._screened(own)), models[::-1], self.workers)
+        found = run_fits(lambda m: vars(self._screened(m)), models[::-1], self.cells, self.workers)
         return [Candidate(**own) for own in found[::-1]]
 
     def _screened(self, model: Model[Any]) -> Candidate:
@@ -147,8 +151,6 @@ class Examiner:
     def predict(self, candidate: Candidate) -> Array:
         """The errors on held-out cells. A large array needs only some of its folds for that."""
         if candidate.errors is None:
-            if self._dealt is None:
-                self._dealt = deal_cells(self.cells, FOLDS, self.options.seed)
             folds = range(min(FOLDS, -(-ENOUGH_HELD_OUT * FOLDS // self.observed)))
             options = replace(SEARCH, starts=self._quick.starts, seed=self.options.seed)
             result, candidate.errors = predict_folds(

@@ -124,17 +124,17 @@ class Panel:
 
     def _cells(self, candidate: Candidate) -> Vote:
         if candidate.fit.likelihood is not None:
-            return Vote(None, "each probit fit has a scale of its own, so errors do not compare")
+            return Vote(None, "the gain in a probit's likelihood stands in for it")
         examiner, simpler = self.examiner, self.step_to(candidate).simpler
-        errors = examiner.predict(candidate)
+        counts, errors = examiner.predict(candidate)
         share = f"{100 * candidate.predicted:.5g}% predicted"
         if simpler is None:
             return Vote(2 if candidate.predicted > 0 else -8, share)
         better = Vote(2, f"{share}, more than by a smaller model")
         # A model predicts no better than it fits, which often spares refitting the simpler one.
-        if _standard_score(simpler.loss / examiner.observed - errors) > 3:
+        if _standard_score(counts * simpler.loss / examiner.observed - errors, counts) > 3:
             return better
-        score = _standard_score(examiner.predict(simpler) - errors)
+        score = _standard_score(examiner.predict(simpler)[1] - errors, counts)
         if score > 2:
             return better
         if score > 0:
@@ -147,9 +147,9 @@ def points(votes: dict[str, Vote]) -> int:
     return sum(vote.points or 0 for vote in votes.values())
 
 
-def _standard_score(differences: Array) -> float:
-    """The mean, in standard errors."""
-    differences = differences[~np.isnan(differences)]
+def _standard_score(differences: Array, counts: Array) -> float:
+    """The mean over the groups that hold any cell, in standard errors."""
+    differences = differences[counts > 0]
     if not differences.any():
         return 0.0
     differences = differences / abs(differences).max()

@@ -7,6 +7,7 @@ from itertools import combinations
 import numpy as np
 
 from polyad.cells import Cells
+from polyad.diagnostics.squares import squares_by_level
 from polyad.linalg import TINY, Array, norms, product, unit_rows, without
 from polyad.models.paralind_fit import ParalindFit
 
@@ -15,8 +16,7 @@ def level_weights(cells: Cells) -> list[Array]:
     """For each mode, how much each level counts in the loss, up to a factor."""
     if cells.weights is None:
         return [counts / counts.max() for counts in cells.counts]
-    weights, modes = cells.weights * ~np.isnan(cells.values), range(cells.values.ndim)
-    sums = [weights.sum(axis=tuple(without(modes, mode))) for mode in modes]
+    sums = squares_by_level(0 * cells.values + 1, cells.weights, range(cells.values.ndim))
     return [own / own.max() for own in sums]
 
 

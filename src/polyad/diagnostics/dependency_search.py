@@ -18,11 +18,10 @@ from polyad.diagnostics.dependency_proposals import (
 )
 from polyad.diagnostics.dependency_score import Criterion, floored_loss
 from polyad.diagnostics.dependency_structure import Structure
-from polyad.diagnostics.refitting import fit_quietly
+from polyad.diagnostics.refitting import fit_quietly, given_cells, run_fits
 from polyad.engine import Monitor
 from polyad.engine.cluster import active_client, sending_once
 from polyad.engine.progress import progress_monitor
-from polyad.engine.tasks import run_all
 from polyad.errors import InputError
 from polyad.labels import Labels, Mode
 from polyad.linalg import TINY, without
@@ -84,7 +83,7 @@ def find_dependencies(
         raise InputError(
             f"the rank is {rank}, and find_dependencies searches up to {MOST_COMPONENTS} components"
         )
-    options, cells = Options(starts, seed), Cells.of(data, weights)
+    options, cells = Options(starts, seed), given_cells([plain], data, weights)
     with progress_monitor(progress) as monitor, sending_once():
         return _Search(plain, cells, _positions(modes, cells.labels), options, monitor).run()
 
@@ -245,9 +244,8 @@ class _Search:
     def _try_all(self, trials: Sequence[Trial], options: Options) -> list[Candidate]:
         """Fit the structures that the constraints allow, and keep the best fit of each."""
         monitor = None if len(trials) > 1 and active_client() else self.monitor
-        fits = run_all(partial(_fit_trial, self.plain, self.cells, options, monitor), trials)
-        candidates = []
-        for (structure, _), fit in zip(trials, fits):
+        job, candidates = partial(_fit_trial, self.plain, self.cells, options, monitor), []
+        for (structure, _), fit in zip(trials, run_fits(job, trials, self.cells)):
             if fit is not None:
                 key, candidate = self._key(structure), self.criterion.weigh(structure, fit)
                 if key not in self.found or candidate.score < self.found[key].score:

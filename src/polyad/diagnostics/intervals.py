@@ -11,7 +11,13 @@ from scipy.special import stdtrit
 
 from polyad.cells import Cells
 from polyad.diagnostics.comparison import families_of
-from polyad.diagnostics.refitting import fit_quietly, require_model, require_samples, worker_count
+from polyad.diagnostics.refitting import (
+    fit_quietly,
+    given_cells,
+    require_model,
+    require_samples,
+    worker_count,
+)
 from polyad.diagnostics.replicates import Replicates, replicate
 from polyad.diagnostics.tabled import Tabled
 from polyad.errors import InputError, whole_number
@@ -202,7 +208,7 @@ class _Job:
         require_model(model, f"the {method}")
         if not isinstance(level, Real) or not 0 < float(level) < 1:
             raise InputError(f"level must be between 0 and 1, such as 0.95, not {level!r}")
-        cells = model.cells(data, weights)
+        cells = given_cells([model], data, weights)
         return _Job(method, model, cells, options, float(level), worker_count(workers, cells))
 
     def samples(self, needed: int) -> Array:
@@ -229,13 +235,15 @@ def _variance(replicates: Array) -> Array:
 def _table(
     fit: Fit, loadings: dict[int, Array], errors: dict[int, Array], reach: float
 ) -> pd.DataFrame:
-    keys = []
-    for mode in errors:
-        named = fit.labels.levels(mode)
-        levels = range(fit.labels.shape[mode]) if named is None else pd.Index(named).tolist()
-        keys += [(fit.modes[mode], c, level) for c in range(len(errors[mode])) for level in levels]
+    modes, components, levels = [], [], []
+    for mode, own in errors.items():
+        named, (rank, size) = fit.labels.levels(mode), own.shape
+        modes += [fit.modes[mode]] * own.size
+        components += np.arange(rank).repeat(size).tolist()
+        levels += (list(range(size)) if named is None else pd.Index(named).tolist()) * rank
     value = np.concatenate([loadings[mode].ravel() for mode in errors])
     error = np.concatenate([own.ravel() for own in errors.values()])
     ends = {"lower": value - reach * error, "upper": value + reach * error}
-    index = pd.MultiIndex.from_tuples(keys, names=["mode", "component", "level"])
+    names = ["mode", "component", "level"]
+    index = pd.MultiIndex.from_arrays([modes, components, levels], names=names)
     return pd.DataFrame({"loading": value, "standard_error": error, **ends}, index)

@@ -11,7 +11,12 @@ import pandas as pd
 from polyad.diagnostics.candidates import Candidate, Examiner
 from polyad.diagnostics.criteria import Panel, Vote, points
 from polyad.diagnostics.hull import CoreModel, Hull, core_models, rank_index
-from polyad.diagnostics.refitting import require_model, require_validation_samples, worker_count
+from polyad.diagnostics.refitting import (
+    given_cells,
+    require_model,
+    require_validation_samples,
+    worker_count,
+)
 from polyad.diagnostics.tabled import Tabled
 from polyad.errors import InputError, whole_number
 from polyad.labels import listed
@@ -97,7 +102,7 @@ def choose_rank(
     by_rank = given is None or not all(isinstance(item, Model) for item in given)
     models: list[Any] = [model] if by_rank or given is None else given
     require_model(models[0], "choose_rank")
-    options, cells = Options(starts, seed), models[0].cells(data, weights)
+    options, cells = Options(starts, seed), given_cells(models, data, weights)
     examiner = Examiner(cells, options, worker_count(workers, cells))
     cored = any(isinstance(own, CoreModel) for own in models)
     if by_rank and cored:

@@ -1,12 +1,16 @@
 """What a diagnostic needs to refit a model: checks, subsets of the cells, and quiet fits."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from math import prod
 from typing import Any
 
 import numpy as np
 
-from polyad.cells import COPIES_WITH_WEIGHTS, SMALLER, Cells
+from polyad.cells import COPIES_WITH_WEIGHTS, SMALLER, Cells, is_chunked
+from polyad.chunks import chunk_shape, is_lazy
 from polyad.engine import Monitor, StopReason
+from polyad.engine.tasks import Result, Task, run_all
 from polyad.errors import InputError, whole_number
 from polyad.large import cells_in_place
 from polyad.linalg import Array, without
@@ -25,6 +29,12 @@ def require_model(model: Any, what: str) -> None:
         raise InputError(
             f"{what} takes a model, such as Parafac(3) or fit.model, not {type(model).__name__}"
         )
+
+
+def given_cells(models: Sequence[Model[Any]], data: Any, weights: Any) -> Cells:
+    """The checked data. A Dask array stays one, unless one of the models cannot stream."""
+    streams = is_chunked(data) and not any(model.cannot_stream() for model in models)
+    return models[0].placed_cells(data, weights) if streams else models[0].cells(data, weights)
 
 
 def fitted_cells(fit: Any, data: Any, what: str) -> Cells:
@@ -70,13 +80,28 @@ def fit_quietly(
     return fit
 
 
+def run_fits(
+    job: Callable[[Task], Result], tasks: Sequence[Task], cells: Cells, workers: int | None = None
+) -> list[Result]:
+    """As ``run_all``. Fits of a Dask array go in turn, since each spreads its own chunks."""
+    if is_lazy(cells.values):
+        return [run_all(job, [task])[0] for task in tasks]
+    return run_all(job, tasks, workers)
+
+
+def require_room_for_gaps(cells: Cells) -> None:
+    """Raise unless memory can hold a fit that leaves out some of the cells."""
+    size = 8.0 * COPIES_WITH_WEIGHTS * prod(chunk_shape(cells.values))
+    require_memory(size, "resampling", SMALLER)
+
+
 def reweighted(cells: Cells, factor: Array) -> Cells:
     """The cells with their weights multiplied.
 
     Leaving samples out by weight keeps every level in place, so that constraints which know the
     levels, such as fixed values and shapes, still apply.
     """
-    require_memory(8.0 * COPIES_WITH_WEIGHTS * cells.values.size, "resampling", SMALLER)
+    require_room_for_gaps(cells)
     return replace(cells, weights=factor * (1.0 if cells.weights is None else cells.weights))
 
 

@@ -2,19 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from polyad.cells import Cells
+from polyad.chunks import chunk_shape
 from polyad.constraints import Block
 from polyad.diagnostics.comparison import Group, families_of, match, shared_loadings
-from polyad.diagnostics.refitting import changes_data, fit_quietly, resampled
-from polyad.diagnostics.squares import level_squares
-from polyad.engine.tasks import run_all
+from polyad.diagnostics.refitting import changes_data, fit_quietly, resampled, run_fits
+from polyad.diagnostics.squares import squares_by_level
 from polyad.linalg import Array, norms, solve_rows, unit_rows, without
 from polyad.models import Fit, ParalindFit
 from polyad.models.multilinear.resamples import may_rescale_levels, refit_resamples
+from polyad.operands.nearby import nearby_pieces
 from polyad.operands.resampled import Resampled
 
 LARGEST_BATCH = 50
@@ -39,10 +41,8 @@ def replicate(fit: Fit, cells: Cells, present: Array, counts: Array, workers: in
     plain = isinstance(fit, ParalindFit) and not changes_data(fit.model)
     refitter = (_Batched if plain else _Refitter)(fit, cells, present, counts)
     # The batches are the same for any number of workers, and so is the result.
-    each = cells.values.size / max(cells.labels.shape) + 30 * sum(cells.labels.shape)
-    rank = max(map(len, reference.values()))
-    size = int(np.clip(BATCH_NUMBERS / (each * rank**2), 1, LARGEST_BATCH))
-    batches = run_all(refitter, np.array_split(counts, -(-len(counts) // size)), workers)
+    tasks = np.array_split(counts, -(-len(counts) // _batch_size(cells, reference)))
+    batches = run_fits(refitter, tasks, cells, workers)
     *parts, converged = (np.concatenate(parts) for parts in zip(*batches))
     found, loadings = dict(zip(reference, parts)), {}
     for family in families:
@@ -57,6 +57,15 @@ def replicate(fit: Fit, cells: Cells, present: Array, counts: Array, workers: in
             mixing = [group for group in groups if group.widths[mode] > 1]
             loadings[mode] = _aligned(ordered, reference[mode], mixing, refitter.pinned(mode))
     return Replicates(reference, dict(sorted(loadings.items())), converged)
+
+
+def _batch_size(cells: Cells, reference: dict[int, Array]) -> int:
+    """How many resamples run together, within ``BATCH_NUMBERS``."""
+    shape, rank = chunk_shape(cells.values), max(map(len, reference.values()))
+    each = rank * (prod(shape) / max(shape) + 30 * sum(cells.labels.shape))
+    if cells.observed is not None or cells.weights is not None:
+        each *= rank  # Every level then has a Gram matrix of its own.
+    return int(np.clip(BATCH_NUMBERS / each, 1, LARGEST_BATCH))
 
 
 class _Refitter:
@@ -98,13 +107,15 @@ class _Batched(_Refitter):
         self.rescalable = may_rescale_levels(self.blocks[self.sample])
         self.used = [own > 0 for own in cells.counts]
         self.start = [factor[:, used] for factor, used in zip(self.reference.values(), self.used)]
-        self.squares = level_squares(cells.values, cells.weights, self.sample)[present]
+        self.squares = squares_by_level(cells.values, cells.weights, [self.sample])[0][present]
+        self.pieces = nearby_pieces(cells.operand(), self.start, self.sample)
 
     def __call__(self, counts: Array) -> list[Array]:
         if self.rescalable and self._keeps_every_level(counts):
             operand = Resampled(self.cells.operand(), self.sample, counts, counts @ self.squares)
+            matrices = self.fit._dependencies()
             found = refit_resamples(
-                operand, self.blocks, self.start, self.fit._dependencies(), self.options.tol
+                operand, self.pieces, self.blocks, self.start, matrices, self.options.tol
             )
             if found is not None:
                 full = [np.full((len(counts), self.fit.rank, len(u)), np.nan) for u in self.used]
@@ -114,12 +125,10 @@ class _Batched(_Refitter):
         return super().__call__(counts)
 
     def _keeps_every_level(self, counts: Array) -> bool:
-        observed = self.cells.observed
-        if observed is None:
+        if self.cells.observed is None:
             return True
-        axes = range(observed.ndim)
-        for mode in without(axes, self.sample):
-            seen = np.asarray(observed.any(axis=tuple(without(axes, self.sample, mode))))
+        for mode in without(range(len(self.used)), self.sample):
+            seen = self.cells.seen(*sorted([self.sample, mode]))
             seen = seen if self.sample < mode else seen.T
             if not (counts @ seen[self.present])[:, self.used[mode]].all():
                 return False

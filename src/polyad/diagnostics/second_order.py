@@ -3,32 +3,36 @@
 import warnings
 from collections.abc import Sequence
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
-from polyad.cells import Cells
 from polyad.constraints import Constraint, Fixed, NonNeg
 from polyad.errors import ConvergenceWarning
+from polyad.labels import spread
 from polyad.linalg import TINY, Array, khatri_rao, norms, unit_rows, without
 from polyad.models import Paralind, ParalindFit
+from polyad.models.new_samples import preprocessed
 
 
-def with_interferents(fit: ParalindFit, cells: Cells, interferents: int, seed: int) -> ParalindFit:
+def with_interferents(
+    fit: ParalindFit, new: Any, weights: Any, interferents: int, seed: int
+) -> ParalindFit:
     """A fit of new samples with the known components held, and some free ones after them."""
-    extra, sample = interferents, fit._sample
+    from scipy.linalg import block_diag
+
+    sample = fit._sample
+    cells = preprocessed(fit, new, weights, lazily=not fit.model.cannot_stream())
     given = fit.dependencies[sample].values
-    dependency = np.zeros((len(given) + extra, fit.rank + extra))
-    dependency[: len(given), : fit.rank], dependency[len(given) :, fit.rank :] = (
-        given,
-        np.eye(extra),
-    )
-    values, constraints = cells.values.copy(), {}
+    dependency = block_diag(given, np.eye(interferents))
+    values, constraints = cells.values, {}
     for mode, own in enumerate(fit.model.constraints_by_mode(fit.labels)):
         # What holds for every known component, being physical, holds for the others too.
         held: list[Constraint] = [c for c in own if c == NonNeg()]
         if mode != sample:
             loadings = fit.loadings[mode].values
-            np.moveaxis(values, mode, 0)[np.isnan(loadings).any(axis=1)] = np.nan
+            if (unseen := np.isnan(loadings).any(axis=1)).any():
+                values = np.where(spread(((mode,), unseen), values.ndim), np.nan, values)
             held.append(Fixed(loadings, components=list(range(fit.rank))))
         constraints[mode] = held
     model = Paralind({sample: dependency}, constraints=constraints, sample_mode=sample)

@@ -11,13 +11,14 @@ from polyad.cells import Cells
 from polyad.diagnostics.comparison import congruences, families_of
 from polyad.diagnostics.refitting import (
     fit_quietly,
+    given_cells,
     require_model,
     require_samples,
     resampled,
+    run_fits,
     worker_count,
 )
 from polyad.diagnostics.tabled import Tabled
-from polyad.engine.tasks import run_all
 from polyad.errors import InputError
 from polyad.labels import listed
 from polyad.linalg import Array
@@ -103,7 +104,7 @@ def split_half(
         raise InputError(f"method must be one of {listed([*map(repr, METHODS)])}, not {method!r}")
     if not isinstance(threshold, Real) or not 0 < threshold < 1:
         raise InputError(f"threshold must be a number between 0 and 1, not {threshold!r}")
-    options, cells = Options(starts, seed), model.cells(data, weights)
+    options, cells = Options(starts, seed), given_cells([model], data, weights)
     threads, method = worker_count(workers, cells), method.lower()
     with long_run(
         checkpoint, "split_half", model, cells, options, method=method, threshold=threshold
@@ -131,7 +132,7 @@ def compare_halves(
         half = resampled(cells, sample, np.isin(parts, list(names[place])))
         return fit_quietly(model, half, replace(options, seed=options.seed * len(names) + place))
 
-    fits: list[Any] = run_all(fit_half, range(len(names)), workers)
+    fits: list[Any] = run_fits(fit_half, range(len(names)), cells, workers)
     tables = [
         pd.DataFrame({labels.modes[m]: pd.Series(own) for m, own in congruences(*pair).items()})
         for pair in zip(fits[::2], fits[1::2])

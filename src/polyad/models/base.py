@@ -22,9 +22,9 @@ from polyad.large import cells_in_place
 from polyad.models.adjusted import AdjustedFitting
 from polyad.models.options import Options
 from polyad.models.plan import F, Plan
-from polyad.models.record import Record, cell_arrays
+from polyad.models.record import INHERITED, Record, inherited_arrays
 from polyad.models.resuming import Checkpoint, long_run
-from polyad.preprocess import Difference, learn_steps, listed_steps
+from polyad.preprocess import learn_steps, listed_steps
 from polyad.threads import blas_threads
 
 
@@ -162,7 +162,7 @@ class Model(Described, Generic[F]):
         return self.needs_memory() or next(iter(whole), "")
 
     def placed_cells(self, data: Any, weights: Any = None, device: Any = None) -> Cells:
-        """The same, left in their chunks or on a device wherever the model allows it."""
+        """As ``cells``, but left in their chunks or on a device wherever the model allows it."""
         if is_chunked(data):
             if obstacle := self.cannot_stream():
                 raise InputError(
@@ -187,7 +187,7 @@ class Model(Described, Generic[F]):
         plan = self._plan(cells, options, init)
         operand = cells.operand()
         if not self.scaling:
-            require_usable_scale(operand.total)
+            _require_usable_scale(operand.total)
         with grouping(cells.space is HOST and not is_chunked(cells.values)):
             if self.offsets or self.scaling:
                 fit = AdjustedFitting(self, cells, options, monitor).fit(plan, operand, init)
@@ -196,13 +196,9 @@ class Model(Described, Generic[F]):
                 fit = plan.fit(operand, found, Record.of(found, operand.total, options))
         if not learnt:
             return fit
-        arrays = {**fit.arrays, **learnt}
-        if any(isinstance(step, Difference) for step in self.preprocess):
-            # New samples inherit the gaps as they were given, since differencing widens them.
-            inherited, original = {"weights", "covered"}, cell_arrays(given, sample)
-            arrays = {name: own for name, own in arrays.items() if name not in inherited}
-            arrays |= {name: own for name, own in original.items() if name in inherited}
-        return replace(fit, arrays=arrays)
+        # New samples inherit the weights and gaps as they were given, since a step may widen them.
+        arrays = {name: own for name, own in fit.arrays.items() if name not in INHERITED}
+        return replace(fit, arrays=arrays | inherited_arrays(given, sample) | learnt)
 
     @abstractmethod
     def _plan(self, cells: Cells, options: Options, init: Any) -> Plan[F]:
@@ -224,7 +220,7 @@ def _listed(given: Any) -> tuple[Constraint, ...]:
     return tuple(build(item, CONSTRAINTS, "constraint") for item in items if item is not None)
 
 
-def require_usable_scale(total: float) -> None:
+def _require_usable_scale(total: float) -> None:
     """Raise unless the sum of squares leaves float64 room to work in."""
     if not 1e-120 < total < 1e120:
         cause = "are all zero, or too small" if total < 1 else "are too large"

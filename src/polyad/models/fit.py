@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from polyad.adjust import summary
 from polyad.adjust.fitted import Adjustments, NewCells
 from polyad.adjust.offsets import Offsets
 from polyad.adjust.transformations import Transformations
@@ -20,15 +19,17 @@ from polyad.constraints import Constraint
 from polyad.description import FrozenMap
 from polyad.engine import StopReason
 from polyad.errors import InputError
-from polyad.labels import ByMode, Labels, Stored, spread
+from polyad.labels import ByMode, Labels, Stored
 from polyad.linalg import Array, frozen
 from polyad.models.freedom import further_parameters
 from polyad.models.identify.verdict import UNTESTED
 from polyad.models.in_parts import lazy_model, lazy_residuals, projected
+from polyad.models.new_samples import inherited_weights, preprocessed
 from polyad.models.projection import Projection
 from polyad.models.record import Record
+from polyad.models.remarks import common_notes, common_warnings, thin_slab_notes
 from polyad.models.summary import as_html, as_text, common_facts
-from polyad.preprocess import apply_steps, learn_steps, undo_steps
+from polyad.preprocess import apply_steps, undo_steps
 
 if TYPE_CHECKING:
     from polyad.models.base import Model
@@ -199,23 +200,22 @@ class Fit(ABC):
         In ``space="data"`` optimal scaling and preprocessing are undone; ``"model"`` leaves them
         applied. The fit of a Dask array gives a Dask array.
         """
-        _in_data_space(space)
+        undone = _in_data_space(space)
         if "chunk_lengths" in self.arrays:
             return self._like_data(lazy_model(self, space))
         values = self._adjustments.with_offsets(self._modelled())
-        if _in_data_space(space):
-            values = undo_steps(
-                self.model.preprocess, self._adjustments.inverted(values), self.arrays
-            )
+        if undone:
+            values = self._adjustments.inverted(values)
+            values = undo_steps(self.model.preprocess, values, self.arrays)
         return self._like_data(values)
 
     def residuals(self, data: Any, space: str = "data") -> xr.DataArray:
         """The data less the model, in either space of ``reconstruct``. Gaps stay missing."""
-        data, _ = self._aligned(data, "the data"), _in_data_space(space)
+        data, undone = self._aligned(data, "the data"), _in_data_space(space)
         if is_chunked(data) and not self.model.cannot_stream():
             return self._like_data(lazy_residuals(self, data.data, space))
         cells = Cells.of(data)
-        if _in_data_space(space):
+        if undone:
             return self._like_data(cells.values - self.reconstruct().values)
         return self._like_data(self.working_cells(cells).values - self._modelled())
 
@@ -245,21 +245,8 @@ class Fit(ABC):
 
     def new_cells(self, new: Any, weights: Any = None) -> Cells:
         """New samples in the layout of the fit, weighted and changed as ``project`` says."""
-        sample, given = self._sample, new
-        new = self._aligned(new, "the new samples", free=sample)
-        if weights is None:
-            weights = self.weights_of_any_sample()
-        elif not isinstance(weights, xr.DataArray):
-            # Plain weights follow the layout in which the samples were given.
-            dims = list(given.dims if isinstance(given, xr.DataArray) else new.dims)
-            if np.ndim(weights) == np.ndim(given) == new.ndim - 1:
-                dims = [new.dims[sample], *(dim for dim in dims if dim != new.dims[sample])]
-                weights = np.asarray(weights)[None]
-            if np.ndim(weights) == len(dims):
-                weights = xr.DataArray(weights, dims=dims).transpose(*new.dims).values
-        cells = Cells.of(new, weights, "the new samples")
-        cells = learn_steps(self.model.preprocess, cells, sample, self.arrays)[0]
-        return self._adjustments.new(cells, sample, self._best_components)
+        cells = preprocessed(self, new, weights)
+        return self._adjustments.new(cells, self._sample, self._best_components)
 
     def _best_components(self, cells: Cells) -> Array:
         return self._project(cells)._modelled()
@@ -269,23 +256,14 @@ class Fit(ABC):
 
         If each sample has transformations of its own, they are estimated as in ``project``.
         """
-        cells = replace(self, model=replace(self.model, offsets=(), scaling=None)).new_cells(
-            new, weights
-        )
+        bare = replace(self, model=replace(self.model, offsets=(), scaling=None))
+        cells = bare.new_cells(new, weights)
         values = self._adjustments.transformed(cells, self._sample, self._best_components)
         return cells.labels.restore(np.array(values), *range(values.ndim), name=self.labels.name)
 
     def weights_of_any_sample(self) -> Array | None:
         """The weights that a new sample inherits, with length one along the sample mode."""
-        modes = len(self.modes)
-        weights = spread(self.arrays["covered"], modes) if "covered" in self.arrays else None
-        if "weights" in self.arrays:
-            own = spread(self.arrays["weights"], modes)
-            # A weight of zero only hides a cell of that one sample.
-            usual = own.max(axis=self._sample, keepdims=True)
-            if ((own == usual) | (own == 0)).all():
-                weights = usual if weights is None else usual * weights
-        return weights
+        return inherited_weights(self)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit to a netCDF file, which ``polyad.load`` reads."""
@@ -295,32 +273,11 @@ class Fit(ABC):
 
     def warnings(self) -> list[str]:
         """Why the fit has not converged, and what to try."""
-        if (
-            self.stop_reason == StopReason.MAX_ITER
-            and not self.record.starts[self.record.winner][1]
-        ):
-            return ["The given loadings are not at an optimum. To go on, fit with them as init."]
-        if self.stop_reason == StopReason.MAX_ITER:
-            return [
-                f"The fit did not converge within max_iter={self.record.options.max_iter} steps. "
-                "Raise max_iter, or try fewer components or constraints such as 'nonneg'."
-            ]
-        return summary.warnings(self._adjustments, self.stop_reason)
+        return common_warnings(self)
 
     def notes(self) -> list[str]:
         """Everything that a reader of the loadings should know."""
-        notes = self.warnings()
-        rows = self.record.starts
-        if self.converged and len(rows) > 1 and sum(row[3] for row in rows) == 1:
-            notes.append("Only one start found this solution. More starts may find a better one.")
-        for mode, name in enumerate(self.modes):
-            if len(empty := np.flatnonzero(self._counts[mode] == 0)):
-                levels = self.labels.name_levels(mode, empty)
-                notes.append(
-                    f"No cell is observed for {name} {levels}, so the loadings there are NaN."
-                )
-        bound = self.model.constraints_by_mode(self.labels)
-        return notes + summary.notes(self._adjustments, self._sample, bound, self.stop_reason)
+        return self.warnings() + common_notes(self)
 
     def _doubt(self, mode: int) -> str:
         """The status of a mode's loadings, by theory alone. Empty if they should be unique."""
@@ -339,14 +296,7 @@ class Fit(ABC):
 
     def _thin_slab_notes(self, mode: int, unknowns: int) -> list[str]:
         """The note on any levels that have fewer cells than each has unknowns."""
-        counts = self._counts[mode]
-        if not len(thin := np.flatnonzero((counts > 0) & (counts < unknowns))):
-            return []
-        return [
-            f"Fewer than {unknowns} cells are observed for {self.modes[mode]} "
-            f"{self.labels.name_levels(mode, thin)}, so the data do not determine the loadings "
-            "there."
-        ]
+        return thin_slab_notes(self, mode, unknowns)
 
     def _facts(self) -> dict[str, str]:
         return common_facts(self)

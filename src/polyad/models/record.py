@@ -12,6 +12,8 @@ from polyad.labels import Stored
 from polyad.linalg import without
 from polyad.models.options import Options
 
+INHERITED = ("weights", "covered")
+
 
 @dataclass(frozen=True)
 class Record:
@@ -53,17 +55,23 @@ def finding_arrays(
     return arrays
 
 
-def cell_arrays(cells: Cells, sample: int) -> dict[str, Stored]:
-    """What a fit keeps of its cells: their weights, and what matters of their gaps."""
+def inherited_arrays(cells: Cells, sample: int) -> dict[str, Stored]:
+    """The weights, and the cells that any sample has. New samples inherit both."""
     arrays: dict[str, Stored] = {}
-    for mode, counts in enumerate(cells.counts):
-        arrays[f"observed_{mode}"] = (mode,), counts
     if cells.weights is not None:
         varying = tuple(mode for mode, size in enumerate(cells.weights.shape) if size > 1)
         arrays["weights"] = varying, cells.weights.squeeze()
     others = tuple(without(range(cells.values.ndim), sample))
     if cells.observed is not None and not (covered := cells.seen(*others)).all():
         arrays["covered"] = others, covered
+    return arrays
+
+
+def cell_arrays(cells: Cells, sample: int) -> dict[str, Stored]:
+    """What a fit keeps of its cells: their weights, and what matters of their gaps."""
+    arrays = inherited_arrays(cells, sample)
+    for mode, counts in enumerate(cells.counts):
+        arrays[f"observed_{mode}"] = (mode,), counts
     if is_lazy(cells.values):
         arrays["chunk_lengths"] = ("mode",), np.array(chunk_shape(cells.values))
     if cells.observed is not None and (unlinked := cells.unlinked()).any():

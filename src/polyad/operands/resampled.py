@@ -6,8 +6,6 @@ import numpy as np
 
 from polyad.linalg import Array, Remembered, times_rows
 from polyad.operands.base import Operand
-from polyad.operands.compressed import Compressed
-from polyad.operands.dense import Dense
 
 
 class Resampled(Operand):
@@ -26,16 +24,23 @@ class Resampled(Operand):
         self.excess = self.total - totals
         self._scaled = Remembered()
 
-    def on(self, data: Operand) -> "Resampled":
-        """The same resamples of a stand-in for the data."""
-        return Resampled(data, self.sample, self.roots[:, 0] ** 2, self.total - self.excess)
+    def on(self, data: Operand, starts: Array | slice = slice(None)) -> "Resampled":
+        """The same resamples, or some of them, of a stand-in for the data."""
+        totals = self.total - self.excess[starts]
+        return Resampled(data, self.sample, self.roots[starts, 0] ** 2, totals)
 
-    def contract(self, factors: Sequence[Array], mode: int) -> Array:
+    def expect(self, factors: Sequence[Array], modes: Sequence[int]) -> None:
+        self.data.expect(self._with_roots(factors), modes)
+
+    def _with_roots(self, factors: Sequence[Array]) -> list[Array]:
         scaled = list(factors)
         scaled[self.sample] = self._scaled.of(
             self.sample, factors[self.sample], lambda f, _: f * self.roots
         )
-        result = self.data.contract(scaled, mode)
+        return scaled
+
+    def contract(self, factors: Sequence[Array], mode: int) -> Array:
+        result = self.data.contract(self._with_roots(factors), mode)
         return result * self.roots if mode == self.sample else result
 
     def residual(self, factors: Sequence[Array]) -> Array:
@@ -54,9 +59,3 @@ class Resampled(Operand):
 
     def curvature(self, factors: Sequence[Array], steps: Sequence[Array]) -> list[Array]:
         return self.data.curvature(factors, steps)
-
-
-def within_spans(data: Dense, factors: Sequence[Array], sample: int) -> Compressed:
-    """Every sample, compressed to the spans of the other modes' (component, level) loadings."""
-    bases = [None if m == sample else np.linalg.qr(f.T)[0].T.copy() for m, f in enumerate(factors)]
-    return Compressed(Dense(data.reduced(bases)), bases, data.total)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from polyad.cells import Cells
+from polyad.chunks import computed
 from polyad.errors import InputError
 from polyad.labels import Labels, Stored, listed, spread
 from polyad.linalg import Array, without
@@ -20,13 +21,17 @@ def mean_of(values: Array, cells: Cells, across: Sequence[int]) -> Stored:
     """The weighted mean over the observed cells along some modes; NaN where there are none."""
     axes, kept = tuple(across), tuple(without(range(values.ndim), *across))
     if cells.observed is None and cells.weights is None:
-        return kept, np.asarray(values.mean(axis=axes))
-    weights = np.broadcast_to(True, values.shape) if cells.observed is None else cells.observed
-    if cells.weights is not None:
-        weights = weights * cells.weights
-    sums = (np.where(weights > 0, values, 0.0) * weights).sum(axis=axes)
+        return kept, np.asarray(computed(values, values.mean(axis=axes))[0])
+    weights = 1.0 if cells.weights is None else cells.weights
+    if cells.observed is None:
+        masses = np.broadcast_to(weights, values.shape)
+    else:
+        values = np.where(cells.observed, values, 0.0)
+        masses = cells.observed if cells.weights is None else cells.observed * weights
+    weighted = values if cells.weights is None else values * weights
+    sums, totals = computed(values, weighted.sum(axis=axes), masses.sum(axis=axes))
     with np.errstate(invalid="ignore"):
-        return kept, np.asarray(sums / weights.sum(axis=axes))
+        return kept, np.asarray(sums / totals)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -209,8 +214,8 @@ def _require_variation(cells: Cells, within: Sequence[int]) -> None:
     labels, values = cells.labels, cells.values
     axes = tuple(without(range(values.ndim), *within))
     seen = True if cells.observed is None else cells.observed
-    low = np.asarray(np.where(seen, values, np.inf).min(axis=axes))
-    constant = low == np.asarray(np.where(seen, values, -np.inf).max(axis=axes))
+    low = np.where(seen, values, np.inf).min(axis=axes)
+    constant = np.asarray(low == np.where(seen, values, -np.inf).max(axis=axes))
     if constant.any():
         places = [
             ", ".join(

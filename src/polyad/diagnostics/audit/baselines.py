@@ -2,10 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import groupby
 from math import prod
 
+from polyad.adjust.additive import Term
 from polyad.diagnostics.audit.case import Case, Finding
 from polyad.linalg import without
+from polyad.models import Fit
 
 LEAST_GAIN = 0.05
 """The share of the residual variance that offsets must remove to be worth a finding."""
@@ -21,28 +24,24 @@ def baseline_findings(case: Case) -> Iterator[Finding]:
         case.skipped.append("Baselines were not sought, since optimal scaling changes the loss.")
         return
     modes = range(len(labels.modes))
-    present = {frozenset(map(labels.position, term)) for term in model.offsets}
-    every = [(), *((mode,) for mode in modes), *(tuple(without(modes, mode)) for mode in modes)]
-    sizes = {
-        term: prod(case.working.sizes[mode] for mode in term)
-        for term in every
-        if not any(own >= set(term) for own in present)
-    }
-    sizes = {term: size for term, size in sizes.items() if 2 * size < case.spare}
-    named = [tuple(labels.modes[mode] for mode in term) for term in sizes]
-    models = [replace(model, offsets=[*model.offsets, term]) for term in named]
-    fits = case.refits("with offsets", [(own, case.cells) for own in models])
-    found = [
-        (case.merit(fit, size), gain, term, fit)
-        for term, size, fit in zip(named, sizes.values(), fits)
-        if fit is not None and (gain := case.gain(case.fit.loss, fit.loss, size)) > LEAST_GAIN
-    ]
+    every = sorted({(), *((mode,) for mode in modes), *(tuple(without(modes, m)) for m in modes)})
+    fits: dict[Term, Fit] = {}
+    found = []
+    for _, alike in groupby(sorted(every, key=len, reverse=True), len):
+        terms = [term for term in alike if _may_gain(case, term, fits)]
+        named = [tuple(labels.modes[mode] for mode in term) for term in terms]
+        jobs = [(replace(model, offsets=[*model.offsets, own]), case.cells) for own in named]
+        for term, names, fit in zip(terms, named, case.refits("with offsets", jobs)):
+            if fit is not None:
+                fits[term], added = fit, fit.parameters - case.fit.parameters
+                if (gain := case.gain(case.fit.loss, fit.loss, max(added, 1))) > LEAST_GAIN:
+                    found.append((case.merit(fit), gain, names, fit))
     if found:
-        _, gain, term, fit = min(found, key=lambda own: own[0])
-        which = f"A baseline for each {' and '.join(term)}" if term else "A constant baseline"
-        remedy = f"Add {term!r} to offsets. A missing component can look like a baseline too."
-        if tuple(map(labels.position, term)) in model._centred_terms(labels):
-            remedy = f"With gaps or weights, centring falls short. Add {term!r} to offsets."
+        _, gain, names, fit = min(found, key=lambda own: own[0])
+        which = f"A baseline for each {' and '.join(names)}" if names else "A constant baseline"
+        remedy = f"Add {names!r} to offsets. A missing component can look like a baseline too."
+        if tuple(map(labels.position, names)) in model._centred_terms(labels):
+            remedy = f"With gaps or weights, centring falls short. Add {names!r} to offsets."
         yield Finding(
             "baseline",
             f"{which} removes {gain:.1%} of the residual variance: the loss falls from "
@@ -50,3 +49,13 @@ def baseline_findings(case: Case) -> Iterator[Finding]:
             remedy,
             fit.model,
         )
+
+
+def _may_gain(case: Case, term: Term, fits: dict[Term, Fit]) -> bool:
+    """Whether a term is new, can be afforded, and is in no wider one that gained too little."""
+    present = (set(map(case.cells.labels.position, own)) for own in case.model.offsets)
+    size = prod(case.working.sizes[mode] for mode in term)
+    if any(own >= set(term) for own in present) or 2 * size >= case.spare:
+        return False
+    least = max((fit.loss for own, fit in fits.items() if set(own) > set(term)), default=0.0)
+    return least < (1 - LEAST_GAIN) * case.fit.loss

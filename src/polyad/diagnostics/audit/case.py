@@ -81,10 +81,11 @@ class Case:
         unlikely = fdtrc(parameters, left, (before / after - 1) * left / parameters) < FALSE_ALARMS
         return (1 - after / before * self.spare / left) * unlikely
 
-    def merit(self, fit: Fit | None, parameters: int) -> float:
-        """The Bayesian information criterion of a refit with so many more parameters."""
-        loss = np.inf if fit is None else self.floored(fit.loss)
-        return self.spare * np.log(loss) + parameters * np.log(self.spare)
+    def merit(self, fit: Fit | None) -> float:
+        """The Bayesian information criterion of a refit. Lower is better."""
+        if fit is None:
+            return np.inf
+        return self.spare * np.log(self.floored(fit.loss)) + fit.parameters * np.log(self.spare)
 
     def refits(self, what: str, jobs: Sequence[tuple[Model[Any], Cells]]) -> list[Any]:
         """Each model's fit to its cells, or None if it was refused or failed."""

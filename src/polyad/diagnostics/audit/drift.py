@@ -1,7 +1,6 @@
 """Time that differs between samples."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -16,6 +15,7 @@ PATTERNED = 0.03
 """Residuals whose neighbours correlate less than this, beyond chance, hide no drift."""
 LEAST_GAIN = 0.1
 SEGMENTS = 3
+KEPT_SETTINGS = ("preprocess", "offsets", "sample_mode")
 
 
 def drift_findings(case: Case) -> Iterator[Finding]:
@@ -51,27 +51,22 @@ def _along(case: Case, mode: int) -> Iterator[Finding]:
 
     fit, labels = case.fit, case.cells.labels
     rank = max(own.shape[-1] for own in fit.loadings.values())
-    along, samples = labels.modes[mode], labels.shape[case.sample]
-    shared = (
-        "preprocess",
-        "offsets",
-        "sample_mode",
-        *["constraints"] * isinstance(fit, ParalindFit),
-    )
-    kept = {name: own for name, own in case.model.settings().items() if name in shared}
+    along, settings = labels.modes[mode], case.model.settings()
+    kept = {name: settings[name] for name in KEPT_SETTINGS if name in settings}
+    # One more component is what residuals of this kind most often ask for.
+    larger = Parafac(rank + 1, **kept)
+    if isinstance(fit, ParalindFit):
+        kept["constraints"] = case.model.constraints
     drift = {"along": along, "by": fit.sample_mode, **kept}
-    parameters: dict[Any, int] = {
-        # One more component is what residuals of this kind most often ask for.
-        Parafac(rank + 1, **{k: v for k, v in kept.items() if k != "constraints"}): sum(
-            labels.shape
-        ),
-        Shifted(rank, synchronized=True, **drift): samples,
-        Shifted(rank, **drift): samples * rank,
-        Warped(rank, synchronized=True, segments=SEGMENTS, **drift): samples * (SEGMENTS + 1),
-        Parafac2(rank, varying=along, **kept): (samples - 1) * rank * (labels.shape[mode] - rank),
-    }
-    fits = case.refits(f"with drift along {along}", [(own, case.cells) for own in parameters])
-    merit = [case.merit(own, size) for own, size in zip(fits, parameters.values())]
+    models = [
+        larger,
+        Shifted(rank, synchronized=True, **drift),
+        Shifted(rank, **drift),
+        Warped(rank, synchronized=True, segments=SEGMENTS, **drift),
+        Parafac2(rank, varying=along, **kept),
+    ]
+    fits = case.refits(f"with drift along {along}", [(own, case.cells) for own in models])
+    merit = [case.merit(own) for own in fits]
     # PARAFAC2 can absorb a missing component, so the evidence must come from shifts or warps.
     shifted = fits[1 + int(np.argmin(merit[1:4]))]
     if min(merit[1:4]) < merit[0] and shifted.loss < (1 - LEAST_GAIN) * fit.loss:

@@ -6,13 +6,16 @@ import numpy as np
 
 from polyad.constraints import Block, Orthogonal
 from polyad.engine import Auto, Point, Problem, Rule, State, StopReason, iterate
-from polyad.linalg import Array
+from polyad.engine.problem import take
+from polyad.linalg import Array, unit_rows, without
 from polyad.models.multilinear.problem import Multilinear
-from polyad.operands import Dense
-from polyad.operands.resampled import Resampled, within_spans
+from polyad.operands import Compressed, Dense
+from polyad.operands.nearby import Piece, Pieced
+from polyad.operands.resampled import Resampled
 
 MOST_STEPS = 60
-COMPRESS_FROM_COST = 5e5
+PROBES = 2
+"""How many resamples of a batch show whether a stand-in has served them all."""
 
 
 class Joint(Problem):
@@ -59,37 +62,58 @@ def may_rescale_levels(block: Block) -> bool:
 
 def refit_resamples(
     operand: Resampled,
+    pieces: Sequence[Piece],
     blocks: Sequence[Block],
     factors: Sequence[Array],
     dependencies: Mapping[int, Array],
     tol: float,
 ) -> list[Array] | None:
-    """Each resample's factors, from the (component, level) ones of all samples.
+    """Each resample's factors, from the (component, level) ones of all samples and their pieces.
 
     None if they do not all settle quickly: one slow resample would hold up the rest.
     """
     estimated = [dependencies[mode] for mode, block in enumerate(blocks) if block.estimated]
-    state = [np.tile(array, (1, len(operand.roots), 1, 1)) for array in (*factors, *estimated)]
-    state[operand.sample] *= operand.roots
-    data, modes = operand.data, range(len(blocks))
-    if isinstance(data, Dense) and data.cost(blocks[0].rank) > COMPRESS_FROM_COST:
+    start = [np.tile(array, (len(operand.roots), 1, 1)) for array in (*factors, *estimated)]
+    start[operand.sample] *= operand.roots
+    modes, total = range(len(blocks)), operand.data.total
+    state: State | None = tuple(start)
+    if len(pieces) > 1:
+        state = _settled(operand.on(Pieced(pieces, total)), blocks, start, tol)
+        if state is not None and _stays(operand, blocks, state, factors, tol):
+            return list(state[: len(modes)])
+    elif pieces:
         # The slow part of a refit, in which components trade with each other, lies in their spans.
-        core = within_spans(data, factors, operand.sample)
-        core = core.expanding([mode for mode in modes if blocks[mode].constraints])
-        state[: len(modes)] = map(core.lower, state, modes)
-        rough = _settled(operand.on(core), blocks, state, tol)
-        if rough is None:
-            return None
-        state = [*map(core.lift, rough, modes), *rough[len(modes) :]]
-    found = _settled(operand, blocks, state, tol)
-    return None if found is None else [found[mode][0] for mode in modes]
+        (values, bases), bound = pieces[0], [mode for mode in modes if blocks[mode].constraints]
+        core = Compressed(Dense(values), bases, total, bound)
+        start[: len(modes)] = map(core.lower, start, modes)
+        state = _settled(operand.on(core), blocks, start, tol)
+        state = state and (*map(core.lift, state, modes), *state[len(modes) :])
+    state = state and _settled(operand, blocks, state, tol)
+    return None if state is None else list(state[: len(modes)])
+
+
+def _stays(
+    operand: Resampled, blocks: Sequence[Block], state: State, factors: Sequence[Array], tol: float
+) -> bool:
+    """Whether the real data leave nothing to gain for the resamples that have moved furthest.
+
+    What a stand-in misses lies outside the spans, where one sweep gains nearly all there is.
+    """
+    pairs = without(zip(state, factors), operand.sample)
+    nearness = sum(np.vecdot(unit_rows(own), unit_rows(start)).sum(axis=1) for own, start in pairs)
+    chosen = np.argsort(nearness)[:PROBES]
+    probe, before = operand.on(operand.data, chosen), take(state, chosen)
+    first = probe.residual(before[: len(blocks)])
+    last = Multilinear(probe, blocks).sweep(before).loss
+    return bool((first - last).sum() <= tol * (last - probe.excess).sum())
 
 
 def _settled(
     operand: Resampled, blocks: Sequence[Block], state: Sequence[Array], tol: float
 ) -> State | None:
-    found = iterate(Joint(operand, blocks), Auto(), tuple(state), Rule(tol, MOST_STEPS), near=True)
+    joined = tuple(array[None] for array in state)
+    found = iterate(Joint(operand, blocks), Auto(), joined, Rule(tol, MOST_STEPS), near=True)
     if found.interrupted:
         raise KeyboardInterrupt
     settled = found.reasons[0] in (StopReason.CONVERGED, StopReason.EXACT)
-    return found.point.state if settled else None
+    return tuple(array[0] for array in found.point.state) if settled else None
