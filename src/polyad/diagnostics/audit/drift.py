@@ -1,12 +1,13 @@
 """Time that differs between samples."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from polyad.diagnostics.audit.case import Case, Finding
 from polyad.linalg import TINY, Array, without
-from polyad.models import Parafac, ParalindFit
+from polyad.models import Model, Parafac, ParalindFit
 
 FEWEST_LEVELS = 8
 SMOOTH = 0.5
@@ -58,7 +59,7 @@ def _along(case: Case, mode: int) -> Iterator[Finding]:
     if isinstance(fit, ParalindFit):
         kept["constraints"] = case.model.constraints
     drift = {"along": along, "by": fit.sample_mode, **kept}
-    models = [
+    models: list[Model[Any]] = [
         larger,
         Shifted(rank, synchronized=True, **drift),
         Shifted(rank, **drift),
