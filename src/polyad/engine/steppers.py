@@ -11,6 +11,13 @@ import numpy as np
 from polyad.engine.problem import Point, Problem, State
 from polyad.linalg import TINY, Array, identity
 
+NEWTON_SPELL = 20.0
+"""The steps in a spell of Gauss-Newton."""
+MIXING_SPELL = 4.0
+"""A spell of sweeps costs as much as this many Gauss-Newton steps."""
+CHEAP_NEWTON = 10.0
+"""Gauss-Newton goes first if a step is worth no more than this many sweeps."""
+
 
 class Stepper:
     """Plain sweeps, and the interface of the faster ways."""
@@ -34,15 +41,20 @@ class Stepper:
 
 
 class Anderson(Stepper):
-    """Anderson mixing: the combination of recent sweeps that would have moved least."""
+    """Anderson mixing: the combination of recent sweeps that would have moved least.
+
+    Near a saddle that combination lies behind, at the saddle. The start then carries on instead.
+    """
 
     patience = 3
     memory = 6
+    momentum = 1.2
+    """The share of its last step by which a start carries on. Above one, it gathers speed."""
 
     def __init__(self, problem: Problem, point: Point) -> None:
         self._shapes = [array.shape[1:] for array in point.state]
         self._edges = [0, *accumulate(array[0].size for array in point.state)]
-        self._input = _flatten(point.state)
+        self._input = self._before = _flatten(point.state)
         influence = problem.influence(point.state)
         self._metric = np.ones_like(self._input) if influence is None else _flatten(influence)
         starts, size = self._input.shape
@@ -52,6 +64,27 @@ class Anderson(Stepper):
         self._slot = 0
 
     def propose(self, point: Point, negligible: Array) -> State:
+        return self._mixed(point.state)
+
+    def learn(self, trial: Point, accepted: Array) -> None:
+        self._note(trial.state)
+        self._known *= accepted[:, None]
+
+    def beyond(self, state: State, moved: State, remember: Array) -> State:
+        """The mixture for steps other than sweeps, the last of which led from state to moved."""
+        self._input = _flatten(state)
+        self._known *= remember[:, None]
+        self._note(moved)
+        return self._mixed(moved)
+
+    def _note(self, result: State) -> None:
+        output = _flatten(result)
+        self._outputs[:, self._slot] = output
+        self._moves[:, self._slot] = (output - self._input) * self._metric
+        self._known[:, self._slot] = 1.0
+        self._slot = (self._slot + 1) % self.memory
+
+    def _mixed(self, latest: State) -> State:
         known = self._known
         gram = (self._moves @ self._moves.mT) * (known[:, :, None] * known[:, None])
         gram += identity(self.memory) * (1e-10 * gram + TINY + (1 - known)[:, None])
@@ -61,25 +94,19 @@ class Anderson(Stepper):
         )
         shares = shares[..., 0] / scale
         total = shares.sum(axis=1, keepdims=True)
-        self._input = ((shares / (total + TINY))[:, None] @ self._outputs)[:, 0]
-        afresh = ~(total[:, 0] > 0)
-        if afresh.any():
-            self._input[afresh] = _flatten(point.state)[afresh]
+        mixed = ((shares / (total + TINY))[:, None] @ self._outputs)[:, 0]
+        now, last = _flatten(latest), self._moves[:, self._slot - 1]
+        ahead = (total[:, 0] > 0) & (np.vecdot((mixed - now) * self._metric, last) >= 0)
+        if not ahead.all():
+            mixed[~ahead] = (now + self.momentum * (now - self._before))[~ahead]
+        self._input, self._before = mixed, now
         parts = zip(self._edges, self._edges[1:], self._shapes)
-        return tuple(self._input[:, a:b].reshape(-1, *shape) for a, b, shape in parts)
-
-    def learn(self, trial: Point, accepted: Array) -> None:
-        output = _flatten(trial.state)
-        self._outputs[:, self._slot] = output
-        self._moves[:, self._slot] = (output - self._input) * self._metric
-        self._known[:, self._slot] = 1.0
-        self._known *= accepted[:, None]
-        self._slot = (self._slot + 1) % self.memory
+        return tuple(mixed[:, a:b].reshape(-1, *shape) for a, b, shape in parts)
 
     def keep(self, starts: Array) -> None:
         self._input, self._metric = self._input[starts], self._metric[starts]
         self._outputs, self._moves = self._outputs[starts], self._moves[starts]
-        self._known = self._known[starts]
+        self._known, self._before = self._known[starts], self._before[starts]
 
 
 def _flatten(state: State) -> Array:
@@ -87,13 +114,20 @@ def _flatten(state: State) -> Array:
 
 
 class Damped(Stepper):
-    """Gauss-Newton steps, with Levenberg and Marquardt's damping for each start."""
+    """Gauss-Newton steps, with Levenberg and Marquardt's damping for each start.
+
+    Where the residuals are large, these converge no faster than sweeps do. So a start that is
+    still on its way after a few good steps in a row mixes them too.
+    """
 
     least, most = 1e-10, 1e4
+    unmixed = 3
 
     def __init__(self, problem: Problem, point: Point, damping: float) -> None:
         self._problem = problem
         self._damping = np.full(len(point.loss), damping)
+        self._streak = np.zeros(len(point.loss), int)
+        self._mixing: Anderson | None = None
 
     def propose(self, point: Point, negligible: Array) -> State | None:
         try:
@@ -104,21 +138,36 @@ class Damped(Stepper):
             return (
                 self.propose(point, negligible) if self._damping.min() < self.most else point.state
             )
-        return None if (gain <= negligible).all() else state
+        if (gain <= negligible).all():
+            return None
+        if state is point.state or self._streak.max() < self.unmixed - 1:
+            self._mixing = None
+            return state
+        self._mixing = self._mixing or Anderson(self._problem, point)
+        return self._mixing.beyond(point.state, state, self._streak >= self.unmixed)
 
     def learn(self, trial: Point, accepted: Array) -> None:
-        changed = self._damping * np.where(accepted, 0.25, 8.0)
+        # A refused mixture says nothing against the damping.
+        mixed = (self._streak >= self.unmixed) & (self._mixing is not None)
+        changed = self._damping * np.where(accepted, 0.25, np.where(mixed, 1.0, 8.0))
         self._damping = np.minimum(np.maximum(changed, self.least), self.most)
+        self._streak = (self._streak + 1) * accepted
+
+    def pause(self) -> None:
+        """Forget the recent steps, since others will come between."""
+        self._streak[:], self._mixing = 0, None
 
     def keep(self, starts: Array) -> None:
-        self._damping = self._damping[starts]
+        self._damping, self._streak = self._damping[starts], self._streak[starts]
+        if self._mixing is not None:
+            self._mixing.keep(starts)
 
 
 class Alternating(Stepper):
     """Spells of Anderson mixing and of Gauss-Newton steps, each of about the same cost.
 
-    Gauss-Newton crosses the swamps in which sweeps crawl. Mixing is far cheaper at a high rank,
-    and faster where a component fits noise, which makes the Gauss-Newton model a poor one.
+    Gauss-Newton crosses the swamps in which sweeps crawl. Sweeps are far cheaper at a high rank,
+    and better at finding which constraints hold.
     """
 
     def __init__(self, problem: Problem, point: Point, damping: float) -> None:
@@ -131,6 +180,7 @@ class Alternating(Stepper):
 
     def _switch(self, point: Point) -> None:
         if self._current is self._newton:
+            self._newton.pause()
             cost = self._problem.newton_cost(len(point.loss))
             self._current = Anderson(self._problem, point)
             self._left = MIXING_SPELL * max(cost, CHEAP_NEWTON)
@@ -151,8 +201,3 @@ class Alternating(Stepper):
         self._newton.keep(starts)
         if self._current is not self._newton:
             self._current.keep(starts)
-
-
-NEWTON_SPELL = 20.0
-MIXING_SPELL = 4.0
-CHEAP_NEWTON = 10.0

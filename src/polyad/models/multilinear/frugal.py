@@ -23,15 +23,16 @@ class Sparing(Multilinear):
     """
 
     operand: Dense
-    _stepped: State | None = None
+    changing = (*Multilinear.changing, "_stepped")
+    _stepped = False
 
     def sweep(self, state: State) -> Point:
-        first = self.operand.split if state is self._stepped else 0
+        first, self._stepped = self.operand.split * self._stepped, False
         return evaluate(self.operand, *self._update_all(state, 0.0, first))
 
     def newton_step(self, state: State, damping: Array) -> tuple[State, Array]:
-        self._stepped, gain = super().newton_step(state, damping)
-        return self._stepped, gain
+        self._stepped = True
+        return super().newton_step(state, damping)
 
 
 class Frugal(Multilinear):
