@@ -4,6 +4,7 @@ import sys
 import tempfile
 import timeit
 from functools import partial
+from math import prod
 from pathlib import Path
 
 import h5py
@@ -14,6 +15,12 @@ from scipy.io import savemat
 
 import polyad
 
+USUAL = (20, 100, 50)
+SHAPES = {
+    "folder of CSV": (20, 250, 125),
+    "Excel, wide": (2, 100, 50),
+    "Excel, sheets": (2, 100, 50),
+}
 TABLE_LIMIT = 2.0
 """The most time that ``polyad.read`` may take for a large table, as a multiple of pandas'."""
 GROWTH_LIMIT = 13.0
@@ -139,11 +146,13 @@ def report(names, timer=timeit.default_timer) -> bool:
     print("| Format | Cells | Polyad, s | × peer | Ten times, s | × peer | Growth | Peer |")
     print("|---" * 8 + "|")
     for name in names:
-        samples, peer = 2 if "Excel" in name else 20, FORMATS[name][2]
-        usual, large = (seconds(name, (n, 100, 50), timer) for n in (samples, 10 * samples))
+        (samples, *matrix), peer = SHAPES.get(name, USUAL), FORMATS[name][2]
+        usual, large = (seconds(name, (n, *matrix), timer) for n in (samples, 10 * samples))
         growth = large[0] / usual[0]
         times = " | ".join(f"{ours:.2g} | {ours / theirs:.1f}" for ours, theirs in (usual, large))
-        print(f"| {name} | {samples * 5000:,} | {times} | {growth:.1f} | {peer} |", flush=True)
+        print(
+            f"| {name} | {samples * prod(matrix):,} | {times} | {growth:.1f} | {peer} |", flush=True
+        )
         kept &= growth <= GROWTH_LIMIT and (peer != "pandas" or large[0] <= TABLE_LIMIT * large[1])
     return kept
 

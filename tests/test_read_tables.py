@@ -126,6 +126,20 @@ def test_a_table_as_people_save_it(read, text):
     np.testing.assert_array_equal(read(text), CELLS)
 
 
+@pytest.mark.parametrize("separator", [",", "; ", "  "])
+def test_a_table_of_many_columns_keeps_its_labels_and_gaps(read, separator):
+    values = np.random.default_rng(0).normal(size=(3, 2, 40)).round(3)
+    values[1, 0, 7] = np.nan
+    names, rows = [f"m{number}" for number in range(40)], []
+    for sample, diet, own in zip(["007", "NA", "c"], ["lean", "rich", "lean"], values):
+        rows += [[sample, day, diet, *line] for day, line in zip((1, 8), own)]
+    rows.insert(0, ["sample", "day", "diet", *names])
+    found = read("\n".join(separator.join(map(str, row)) for row in rows))
+    np.testing.assert_array_equal(found, values)
+    labels = [found[name].values.tolist() for name in ("sample", "day", "diet", "variable")]
+    assert labels == [["007", "NA", "c"], [1, 8], ["lean", "rich", "lean"], names]
+
+
 def test_further_columns_describe_the_samples(read):
     text = "sample,diet,age,day,urea,lactate\n" + "".join(
         f"{s},{diet},{age},{day},{day + age}.1,{day}.2\n"

@@ -111,7 +111,8 @@ def chosen(
         advice = "read it with lazy=True" if entry.defer else "save a part in a file of its own"
         size = float(entry.dtype.itemsize) * prod(entry.sizes.values())
         require_memory(size, f"variable {variable!r} ({entry})", advice)
-    array = (entry.defer if lazy and entry.defer else entry.load)().rename(variable)
+    array = (entry.defer if lazy and entry.defer else entry.load)()
+    array.name = variable
     if layout.names is None:
         return array
     if len(set(layout.names)) != len(layout.names) or len(layout.names) != array.ndim:

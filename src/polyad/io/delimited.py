@@ -70,6 +70,10 @@ class Table:
         """The first cell of a row, at a cost that does not grow with the row."""
         return (_split(self.lines[row][:80], self.separator, 1) or [""])[0]
 
+    def cell(self, row: int, column: int) -> str:
+        """One cell, without splitting the rest of its row."""
+        return _split(self.lines[row], self.separator, column + 1)[column]
+
     @cached_property
     def decimal(self) -> str | None:
         """The decimal mark, or None if no cell shows it."""
@@ -197,8 +201,8 @@ def _split(line: str, separator: str, most: int = -1) -> list[str]:
         text = line.strip() if separator == SPACES else line
         with suppress(csv.Error):
             cells = next(csv.reader([text], delimiter=separator, skipinitialspace=True))
-            return [cell.strip() for cell in cells]
-    return [cell.strip() for cell in line.split(None if separator == SPACES else separator, most)]
+            return list(map(str.strip, cells))
+    return list(map(str.strip, line.split(None if separator == SPACES else separator, most)))
 
 
 def _quoted(cell: str) -> str:
@@ -232,7 +236,7 @@ def _separator(lines: list[str]) -> str:
     bare = [_QUOTED.sub("q", line).strip(" ") for line in lines]
 
     def in_most(pattern: str) -> bool:
-        return 2 * sum(bool(re.search(pattern, line)) for line in bare) > len(bare)
+        return 2 * sum(map(bool, map(re.compile(pattern).search, bare))) > len(bare)
 
     def digits(separator: str) -> int:
         cells = (cell for line in lines for cell in _split(line, separator))

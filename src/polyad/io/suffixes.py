@@ -18,4 +18,5 @@ KINDS = {
 
 def is_zarr(folder: Path) -> bool:
     """Whether a folder is a Zarr store."""
-    return any((folder / name).is_file() for name in ("zarr.json", ".zgroup", ".zarray"))
+    marks = ("zarr.json", ".zgroup", ".zarray")
+    return folder.is_dir() and any((folder / name).is_file() for name in marks)

@@ -1,7 +1,9 @@
 """Names and labels for the modes of MATLAB arrays."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -36,27 +38,45 @@ def could_label(levels: Array) -> bool:
     return is_monotonic(levels)
 
 
-def matching_vectors(shape: Sequence[int], vectors: Mapping[str, Array]) -> list[str]:
-    """For each mode, the name of the one vector that can be its axis, or "" if there is doubt."""
+class Vectors(dict[str, Array]):
+    """The vectors of a workspace by name, looked through once for all of its arrays."""
 
-    def telling(name: str) -> bool:
-        return bool(_SUFFIX.search(name)) or names_a_mode(mode_name(name))
-
-    found = []
-    for mode, size in enumerate(shape):
-        fitting = [
-            name
-            for name, levels in vectors.items()
-            if len(levels) == size > 1
-            and could_label(levels)
-            and not _PROSE.search(name)
-            # Numbers for each sample are more often concentrations than an axis.
-            and (mode or levels.dtype.kind == "U" or telling(name))
+    def axes(self, shape: Sequence[int]) -> list[str]:
+        """For each mode, the name of the one vector that can be its axis, or "" in doubt."""
+        return [
+            self._axes.get((size, not mode), "") if shape.count(size) == 1 else ""
+            for mode, size in enumerate(shape)
         ]
-        fitting = [name for name in fitting if telling(name)] or fitting
-        fitting = [name for name in fitting if vectors[name].dtype.kind == "U"] or fitting
-        same = len(fitting) > 0 and all(
-            np.array_equal(vectors[n], vectors[fitting[0]]) for n in fitting
-        )
-        found.append(fitting[0] if same and shape.count(size) == 1 else "")
-    return found
+
+    @cached_property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shape that ``DimX`` gives, under the key ``x``."""
+        return {
+            name.lower()[3:].lstrip("_"): tuple(map(int, own))
+            for name, own in self.items()
+            if name.lower().startswith("dim")
+            and own.dtype.kind == "f"
+            and 2 < len(own) < 33
+            and ((own >= 1) & (own < 2**53) & (own == own.round())).all()
+        }
+
+    @cached_property
+    def _axes(self) -> dict[tuple[int, bool], str]:
+        """By the size of a mode, and by whether it is the first."""
+        fitting = defaultdict(list)
+        for name, levels in self.items():
+            if len(levels) > 1 and could_label(levels) and not _PROSE.search(name):
+                fitting[len(levels), False].append(name)
+                # Numbers for each sample are more often concentrations than an axis.
+                if levels.dtype.kind == "U" or _telling(name):
+                    fitting[len(levels), True].append(name)
+        return {key: self._only(names) for key, names in fitting.items()}
+
+    def _only(self, names: list[str]) -> str:
+        names = list(filter(_telling, names)) or names
+        first, *others = [name for name in names if self[name].dtype.kind == "U"] or names
+        return first if all(np.array_equal(self[first], self[name]) for name in others) else ""
+
+
+def _telling(name: str) -> bool:
+    return bool(_SUFFIX.search(name)) or names_a_mode(mode_name(name))

@@ -11,23 +11,22 @@ import xarray as xr
 from polyad.errors import InputError
 from polyad.io.entry import Entry
 from polyad.io.layout import Layout
-from polyad.io.matlab.axes import distinct_modes, matching_vectors, mode_name
+from polyad.io.matlab.axes import Vectors, distinct_modes, mode_name
 from polyad.io.matlab.dataset import dataset_entry, is_dataset
 from polyad.io.matlab.values import Numbers, Unsupported, stacked_cells, vector
 from polyad.io.tabular.levels import names_a_mode
-from polyad.linalg import Array
 
 _LONGEST_AXIS = 10**7
 
 
 def entries(variables: Mapping[str, Any], layout: Layout) -> dict[str, Entry]:
     """Each array by name. A field of a struct is called ``struct.field``."""
-    vectors = {
-        name: levels
+    vectors = Vectors(
+        (name, levels)
         for name, value in variables.items()
-        if np.prod(getattr(value, "shape", 1), dtype=float) <= _LONGEST_AXIS
+        if prod(getattr(value, "shape", ())) <= _LONGEST_AXIS
         and (levels := vector(value)) is not None
-    }
+    )
     found: dict[str, Entry] = {}
     for name, value in variables.items():
         try:
@@ -38,7 +37,7 @@ def entries(variables: Mapping[str, Any], layout: Layout) -> dict[str, Entry]:
             elif isinstance(value, Unsupported):
                 found[name] = replace(Entry.refused(f"{name}: {value.reason}"), aside=True)
             elif isinstance(value, Numbers) and all(value.shape):
-                found[name] = _labelled(name, _folded(name, value, vectors), vectors, layout)
+                found[name] = _labelled(name, _folded(name, value, vectors.shapes), vectors, layout)
             elif (cells := stacked_cells(value)) is not None:
                 found[name] = _labelled(name, cells, vectors, layout)
         except InputError as error:
@@ -46,16 +45,8 @@ def entries(variables: Mapping[str, Any], layout: Layout) -> dict[str, Entry]:
     return found
 
 
-def _folded(name: str, array: Numbers, vectors: Mapping[str, Array]) -> Numbers:
+def _folded(name: str, array: Numbers, shapes: Mapping[str, tuple[int, ...]]) -> Numbers:
     """An unfolded matrix in the shape that ``DimX`` gives to ``X``, and to others as wide."""
-    shapes = {
-        key.lower()[3:].lstrip("_"): tuple(map(int, own))
-        for key, own in vectors.items()
-        if key.lower().startswith("dim")
-        and own.dtype.kind == "f"
-        and 2 < len(own) < 33
-        and ((own >= 1) & (own < 2**53) & (own == own.round())).all()
-    }
     if len(array.shape) != 2:
         return array
     rows, columns = array.shape
@@ -72,22 +63,21 @@ def _folded(name: str, array: Numbers, vectors: Mapping[str, Array]) -> Numbers:
     return Numbers(shape, lambda: array.stored().reshape(shape, order="F"))
 
 
-def _labelled(name: str, array: Numbers, vectors: Mapping[str, Array], layout: Layout) -> Entry:
+def _labelled(name: str, array: Numbers, vectors: Vectors, layout: Layout) -> Entry:
     shape = (prod(array.shape),) if name in vectors else array.shape
-    others = {key: own for key, own in vectors.items() if key != name}
-    axes = [""] if len(shape) == 1 else matching_vectors(shape, others)
+    axes = [""] if len(shape) == 1 else vectors.axes(shape)
     if layout.names and len(layout.names) == len(shape):
         for mode, given in enumerate(layout.names):
-            if given in others and len(others[given]) != shape[mode]:
-                raise InputError(
-                    f"{given!r} has {len(others[given])} values, and mode {mode} has {shape[mode]}"
-                )
-            axes[mode] = given if given in others else axes[mode]
+            if given == name or given not in vectors:
+                continue
+            if (size := len(vectors[given])) != shape[mode]:
+                raise InputError(f"{given!r} has {size} values, and mode {mode} has {shape[mode]}")
+            axes[mode] = given
     names = [mode_name(axis) for axis in axes]
-    if axes[0] and others[axes[0]].dtype.kind == "U" and not names_a_mode(names[0]):
+    if axes[0] and vectors[axes[0]].dtype.kind == "U" and not names_a_mode(names[0]):
         names[0] = ""
     modes = distinct_modes(names)
-    coords = {mode: others[axis] for mode, axis in zip(modes, axes) if axis}
+    coords = {mode: vectors[axis] for mode, axis in zip(modes, axes) if axis}
     return Entry(
         dict(zip(modes, shape)),
         np.dtype(float),

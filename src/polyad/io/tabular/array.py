@@ -98,6 +98,8 @@ def _across(columns: Columns, values: list[int]) -> list[Axis]:
 
 def _repeats(places: Array) -> list[tuple[int, int]]:
     """The first two positions with the same value, if there are any."""
+    if is_monotonic(places):
+        return []
     again = np.flatnonzero(pd.Index(places).duplicated())[:1]
     return [(int(np.argmax(places == places[second])), int(second)) for second in again]
 

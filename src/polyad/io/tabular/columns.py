@@ -20,7 +20,8 @@ from polyad.labels import names_samples
 from polyad.linalg import Array
 
 MOST_COLUMNS = 2**20
-_MANY = 30
+_MANY, _FEW_ROWS = 30, 500
+"""With more columns, and fewer rows, pandas spends more on the columns than on their cells."""
 _MISSING = sorted({case(word) for word in MISSING for case in (str, str.upper)} | {"NaN"})
 
 
@@ -46,11 +47,12 @@ class Columns:
             # A first row of full width keeps pandas from taking a short one for the norm.
             full = f"{table.separator.join('0' * self._width)}\n".encode()
             self._content, self._start = full + self._content[self._start :], 0
-        commas = any("," in cell for cells in some for cell in cells)
+        commas = any("," in "".join(cells) for cells in some)
         self._decimal = table.given_decimal or (commas and table.decimal) or "."
         self.text = {column for column in range(len(self.names)) if self._is_text(column, some)}
         """The columns that hold words, or names of samples."""
         self._frame = self._whole()
+        self._kinds = [dtype.kind for dtype in self._frame.dtypes.tolist()]
         self._require_even_rows()
 
     def error(self, row: int, cause: str, column: int | None = None) -> InputError:
@@ -67,7 +69,7 @@ class Columns:
 
     def has_words(self, column: int) -> bool:
         """Whether a column holds more than plain numbers."""
-        return column in self.text or self._frame[column].dtype.kind not in "iuf"
+        return column in self.text or self._kinds[column] not in "iuf"
 
     def number(self, cell: str) -> float | None:
         """A cell's value. Whole numbers spare the search of the file for its decimal mark."""
@@ -76,10 +78,7 @@ class Columns:
     def numbers(self, columns: Sequence[int]) -> Array:
         """The (row, column) values, with NaN where they are missing."""
         block = self._frame.take(list(columns), axis=1)
-        odd = [
-            column for column, kind in zip(columns, block.dtypes.tolist()) if kind.kind not in "iuf"
-        ]
-        if odd:
+        if odd := [column for column in columns if self._kinds[column] not in "iuf"]:
             words = self._parsed(odd, only=True)
             for column in odd:
                 block[column] = self._converted(words[column], column)
@@ -90,11 +89,12 @@ class Columns:
 
     def codes(self, column: int) -> Array:
         """For each row, the number of its distinct value in a column, by first appearance."""
-        own = self._frame[column]
         if self.has_words(column):
             return self._distinct(column)[0]
         if column not in self._codes:
-            self._codes[column] = pd.factorize(_filled_down(own), use_na_sentinel=False)[0]
+            own = self._frame[column].to_numpy()
+            own = _filled_down(own, np.isnan(own))
+            self._codes[column] = pd.factorize(own, use_na_sentinel=False)[0]
         return self._codes[column]
 
     def levels(self, column: int) -> tuple[Array, Array]:
@@ -135,11 +135,23 @@ class Columns:
         return names_samples(self.names[column]) or 2 * sum(map(is_number, cells)) < len(cells)
 
     def _whole(self) -> pd.DataFrame:
-        """All columns. A matrix is parsed as one block, since pandas pays for each column."""
-        if self._even and not self.text and self._width > _MANY:
-            lines = self.table.lines[self.header.body :]
-            if (values := self.table.plain_numbers(lines, self._width)) is not None:
-                return pd.DataFrame(values, copy=False)
+        """All columns. Many are parsed as one block, since pandas pays for each column."""
+        if self._even and self._width > _MANY and (not self.text or self.rows < _FEW_ROWS):
+            lines, texts = list(self.table.lines[self.header.body :]), []
+            separator, cuts = self.table.separator, max(self.text, default=-1) + 1
+            for row, line in enumerate(lines if self.text else ()):
+                cells = line.split(separator.strip(SPACES) or None, cuts)
+                texts.append([cells[column] for column in self.text])
+                lines[row] = separator.join(
+                    "0" if column in self.text else cell for column, cell in enumerate(cells)
+                )
+            values = self.table.plain_numbers(lines, self._width)
+            # A long code, such as a barcode, would lose its last digits as a double.
+            if values is not None and not (abs(values) >= 2**53).any():
+                frame = pd.DataFrame(values, copy=False)
+                for column, own in zip(self.text, zip(*texts)):
+                    frame[column] = pd.Series(own, dtype=object)
+                return frame
         return self._parsed(self.text)
 
     def _parsed(self, text: Collection[int], only: bool = False) -> pd.DataFrame:
@@ -187,10 +199,7 @@ class Columns:
             if not self.has_words(column) and not own.hasnans:
                 codes = self.codes(column)
                 rows = first_rows(codes) + self.header.body
-                cell = (
-                    self.table.first_cell if not column else lambda r: self.table.cells(r)[column]
-                )
-                texts = np.array([cell(row) for row in rows], dtype=object)
+                texts = np.array([self.table.cell(row, column) for row in rows.tolist()], object)
                 if not any(text.startswith("0") and text[1:2].isdigit() for text in texts):
                     self._levels[column] = codes, texts
                     return codes, texts
@@ -202,8 +211,7 @@ class Columns:
             merged, texts = pd.factorize(np.array(tidy, dtype=object))
             codes = merged[codes]
             if column + 2 < len(self.names) and (blank := (texts == "")[codes]).any():
-                filled = _filled_down(pd.Series(codes).mask(blank)).fillna(codes[blank][0])
-                codes, kept = pd.factorize(filled.to_numpy(int))
+                codes, kept = pd.factorize(_filled_down(codes, blank))
                 texts = texts[kept]
             self._levels[column] = codes, texts
         return self._levels[column]
@@ -235,10 +243,12 @@ def _row_widths(table: Table) -> Array:
 
 def first_rows(codes: Array) -> Array:
     """The row on which each code first appears, if they are numbered in that order."""
-    return np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
+    highest = np.maximum.accumulate(codes)
+    return np.searchsorted(highest, np.arange(highest[-1] + 1))
 
 
-def _filled_down(column: "pd.Series[Any]") -> "pd.Series[Any]":
+def _filled_down(column: Array, blank: Array) -> Array:
     """Merged cells and pivot tables name a label once, and leave most cells below it blank."""
-    blank = column.isna().to_numpy()
-    return column.ffill() if 2 * blank.sum() >= len(blank) - 2 > 0 and not blank[0] else column
+    if blank[0] or not 2 * np.count_nonzero(blank) >= len(blank) - 2 > 0:
+        return column
+    return column[~blank][np.cumsum(~blank) - 1]

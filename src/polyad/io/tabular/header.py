@@ -30,9 +30,9 @@ class Header:
 
 def some_rows(table: Table, start: int) -> list[list[str]]:
     """The cells of rows from all over the body: fewer where they are long."""
-    count = int(np.clip(4000 // (1 + len(table.lines[-1])), 5, 40))
-    rows = np.unique(np.linspace(start, len(table) - 1, count).astype(int))
-    return [table.cells(row) for row in rows]
+    count, last = min(max(4000 // (1 + len(table.lines[-1])), 5), 40), len(table) - 1
+    rows = {start + step * (last - start) // (count - 1) for step in range(count)}
+    return [table.cells(row) for row in sorted(rows)]
 
 
 def find_header(table: Table, line: int | None) -> Header:

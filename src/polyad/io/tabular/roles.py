@@ -44,7 +44,7 @@ def find_roles(columns: Columns) -> Roles:
     if columns.header.row is None:
         present = list(range(len(names)))
     modes = None if layout.modes is None else _positions(layout.modes, columns, "modes")
-    others = [column for column in present if column not in (modes or ())]
+    others = _other_than(present, modes or [])
     if layout.value:
         values = _positions(layout.value, columns, "value")
     elif tiered:
@@ -55,18 +55,18 @@ def find_roles(columns: Columns) -> Roles:
     if set(values) & set(modes or ()):
         raise InputError("a column cannot be in both modes= and value=")
     if modes is None:
-        modes = _modes(columns, [column for column in others if column not in values], values)
-    rest = [column for column in others if column not in modes and column not in values]
+        modes = _modes(columns, _other_than(others, values), values)
+    rest = _other_than(others, modes + values)
     if rest[:1] == [0] and modes and layout.modes is None and _counts_rows(columns):
         rest = rest[1:]
     values = values or _values(columns, rest, modes)
-    notes = {}
-    for column in (column for column in rest if column not in values):
+    notes, first, last = {}, min(values), max(values)
+    for column in _other_than(rest, values):
         described = _described(columns, column, modes)
         # Among numbered columns, one that is misnumbered must not pass for a description.
         if not layout.value and column not in columns.text and column > max(modes, default=-1):
             worded = len(re.sub(r"\W", "", names[column])) > 3 and names[column][0].isalpha()
-            among = min(values) < column < max(values) or re.search(r"\d\d", names[column])
+            among = first < column < last or re.search(r"\d\d", names[column])
             if is_number(names[values[0]]) and (among or not worded):
                 raise _doubt(columns, f"column {column + 1}, {names[column]!r}, is not numbered")
         if described and names[column]:
@@ -76,6 +76,11 @@ def find_roles(columns: Columns) -> Roles:
     # Models take the first mode for the samples.
     modes.sort(key=lambda mode: layout.modes is None and not names_samples(names[mode]))
     return Roles(modes, values, notes)
+
+
+def _other_than(columns: list[int], taken: list[int]) -> list[int]:
+    left_out = set(taken)  # A spectrum has tens of thousands of columns.
+    return [column for column in columns if column not in left_out]
 
 
 def _positions(given: Sequence[str], columns: Columns, option: str) -> list[int]:
@@ -118,8 +123,8 @@ def _values(columns: Columns, rest: list[int], modes: list[int]) -> list[int]:
     values = list(filter(holds_numbers, rest))
     named = [column for column in values if names_values(names[column])]
     if len(modes) > 1 and len(values) > 1:
-        extra = [c for c in values if c not in named and (len(named) == 1 or c < max(modes))]
-        values = [c for c in values if c not in extra or not _described(columns, c, modes)]
+        extra = [c for c in _other_than(values, named) if len(named) == 1 or c < max(modes)]
+        values = _other_than(values, [c for c in extra if _described(columns, c, modes)])
     if not values:
         raise _doubt(columns, "no column holds the values")
     long = len(modes) > 1 or any(names_a_mode(names[column]) for column in values)
@@ -150,11 +155,11 @@ def _modes(columns: Columns, candidates: list[int], values: list[int]) -> list[i
         reserved = [column for column in candidates if names_values(names[column])]
         unnamed = [column for column in numeric if not names_a_mode(names[column])]
         reserved = (
-            [column for column in reserved if column in numeric]
+            [column for column in reserved if column not in columns.text]
             or _beside_a_grid(columns, candidates, unnamed)
             or (unnamed or reserved or numeric)[-1:]
         )
-        candidates = [column for column in candidates if column not in reserved]
+        candidates = _other_than(candidates, reserved)
     if candidates[:1] == [0] and _counts_rows(columns):
         modes, unique = _key(columns, candidates[1:])
         telling = len(modes) > 2 or any(map(labelling, modes))
@@ -219,9 +224,11 @@ def _key(columns: Columns, candidates: list[int]) -> tuple[list[int], bool]:
             continue
         codes = columns.codes(column)
         levels = int(codes.max()) + 1
-        joint = pd.factorize(key * levels + codes)[0]
+        joint = _renumbered(key * levels + codes, count * levels)
         joined = int(joint.max()) + 1
-        if names_samples(name) or (text and not is_date(columns.annotation(column, key[:1])[0])):
+        if names_samples(name) or (
+            text and not is_date(columns.annotation(column, np.array([0]))[0])
+        ):
             # Samples nest in their groups, which are then no mode.
             groups = [m for m in modes if not names_samples(columns.names[m])]
             groups = [m for m in groups if _determines(codes, columns.codes(m))]
@@ -236,6 +243,15 @@ def _key(columns: Columns, candidates: list[int]) -> tuple[list[int], bool]:
         if grows and len(modes) < _MOST_MODES and (dense or text or names_a_mode(name)):
             modes, key, count = [*modes, column], joint, joined
     return modes, count == columns.rows
+
+
+def _renumbered(codes: Array, limit: int) -> Array:
+    """Codes below a limit, numbered without gaps."""
+    if limit > 2 * len(codes):
+        return pd.factorize(codes)[0]
+    present = np.zeros(limit, bool)
+    present[codes] = True
+    return codes if present.all() else (np.cumsum(present) - 1)[codes]
 
 
 def _determines(first: Array, second: Array) -> bool:
