@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 import polyad
 from polyad import find_dependencies
-from polyad.diagnostics import dependency_structure as structures
-from polyad.diagnostics.dependency_proposals import groupings
+from polyad.diagnostics.dependencies import structure as structures
+from polyad.diagnostics.dependencies.proposals import groupings
 from polyad.models.identify.dimension import free_parameters
 
 pytestmark = pytest.mark.filterwarnings("error::polyad.ConvergenceWarning")

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from polyad.diagnostics.calibration import Calibration, calibrate
     from polyad.diagnostics.core_consistency import core_consistency
     from polyad.diagnostics.cross_validation import cross_validate
-    from polyad.diagnostics.dependency_search import find_dependencies
+    from polyad.diagnostics.dependencies.search import find_dependencies
     from polyad.diagnostics.intervals import bootstrap, jackknife
     from polyad.diagnostics.outliers import outliers
     from polyad.diagnostics.rank import choose_rank
@@ -84,7 +84,7 @@ _HOMES = {
     "diagnostics.calibration": ("Calibration", "calibrate"),
     "diagnostics.core_consistency": ("core_consistency",),
     "diagnostics.cross_validation": ("cross_validate",),
-    "diagnostics.dependency_search": ("find_dependencies",),
+    "diagnostics.dependencies.search": ("find_dependencies",),
     "diagnostics.intervals": ("bootstrap", "jackknife"),
     "diagnostics.outliers": ("outliers",),
     "diagnostics.rank": ("choose_rank",),

@@ -11,7 +11,7 @@ import xarray as xr
 import polyad
 from polyad.cli.commands.options import reading_options
 from polyad.cli.placing import worth_streaming
-from polyad.diagnostics.concentrations import named_like_fit
+from polyad.diagnostics.calibration.concentrations import named_like_fit
 from polyad.errors import InputError
 from polyad.io.arrays import chosen, contents, read, request
 from polyad.io.entry import POSITIONS, Entry

@@ -9,10 +9,11 @@ import numpy as np
 from polyad.errors import InputError
 from polyad.linalg import Array, best_partners, linked_sets, unit_rows
 from polyad.models import Fit, ParalindFit
+from polyad.models.identify.modes import span
 from polyad.models.tucker.fit import TuckerFit
 
-SAME_DIRECTION = 1e-7
 LAGS = 201
+"""How many delays are tried, within a quarter of the axis either way."""
 
 
 def factors_of(fit: Any, what: str) -> list[Array]:
@@ -28,12 +29,9 @@ def shared_loadings(fit: Fit) -> dict[int, Array]:
     return {mode: own[1].T for mode, own in stored.items() if own and own[1].ndim == 2}
 
 
-def span(rows: Array, size: int | None = None) -> Array:
-    """Orthonormal rows with the same span, or its ``size`` leading directions."""
-    _, values, directions = np.linalg.svd(unit_rows(rows), full_matrices=False)
-    if size is None:
-        size = int((values > SAME_DIRECTION * values[0]).sum())
-    return directions[..., :size, :]
+def leading(rows: Array, size: int) -> Array:
+    """The strongest directions among some loadings, whatever their lengths."""
+    return np.linalg.svd(unit_rows(rows), full_matrices=False)[2][..., :size, :]
 
 
 @dataclass(frozen=True)
@@ -150,8 +148,8 @@ def match(
         cosines = abs(unit_rows(mine[:, firsts]) @ unit_rows(theirs[:, firsts]).mT)
         for a, b in np.argwhere(alike):
             if (width := groups[a].widths[mode]) > 1:
-                left = span(mine[:, groups[a].members], width)
-                right = span(theirs[:, groups[b].members], width)
+                left = leading(mine[:, groups[a].members], width)
+                right = leading(theirs[:, groups[b].members], width)
                 cosines[:, a, b] = np.linalg.svdvals(left @ right.mT)[:, -1]
         by_mode.append(np.minimum(cosines, 1.0))
     congruence = np.stack(by_mode, axis=-1)

@@ -8,10 +8,11 @@ import numpy as np
 
 from polyad.cells import Cells
 from polyad.chunks import Where, cut, levels, summed
-from polyad.diagnostics.comparison import Group, factors_of, groups_of, span
+from polyad.diagnostics.comparison import Group, factors_of, groups_of, leading
 from polyad.diagnostics.refitting import fitted_cells
 from polyad.linalg import Array, component_sizes, unit_rows
 from polyad.models import Fit, ParalindFit
+from polyad.models.identify.modes import span
 from polyad.models.in_parts import errors
 from polyad.operands import Dense
 from polyad.operands.products import expanded
@@ -73,7 +74,7 @@ def _settle_rotation(factors: list[Array], group: Group) -> None:
     scales = np.ones(len(members))
     for mode, factor in enumerate(factors):
         if mode not in wide:
-            profile = span(factor[members], 1)
+            profile = leading(factor[members], 1)
             scales *= factor[members] @ profile[0]
             factor[members] = profile
     (left, first), (right, second) = (np.linalg.qr(factors[mode][members].T) for mode in wide)
@@ -98,9 +99,8 @@ def _fitted_core(residuals: Array, cells: Cells, bases: Sequence[Array]) -> Arra
 
     def normal(flat: Array) -> Array:
         core = flat.reshape(target.shape)
-        return summed(weights, lambda at: partial(_normal, core, levels(bases, at)), axes)[
-            0
-        ].ravel()
+        found = summed(weights, lambda at: partial(_normal, core, levels(bases, at)), axes)
+        return found[0].ravel()
 
     operator = LinearOperator((target.size, target.size), normal, dtype=float)
     return cg(operator, target.ravel(), rtol=1e-8)[0].reshape(target.shape)

@@ -7,13 +7,14 @@ import numpy as np
 import pandas as pd
 from scipy.special import betaincinv, stdtrit
 
-from polyad.diagnostics.comparison import shared_loadings, span
+from polyad.diagnostics.comparison import shared_loadings
 from polyad.diagnostics.refitting import fitted_cells, require_samples
 from polyad.diagnostics.squares import squares_by_level
 from polyad.diagnostics.tabled import Tabled
 from polyad.labels import Mode, listed, show
 from polyad.linalg import TINY, Array
 from polyad.models import Fit
+from polyad.models.identify.modes import span
 from polyad.models.in_parts import errors
 
 FALSE_ALARMS = 0.01

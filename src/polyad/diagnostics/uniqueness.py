@@ -11,11 +11,11 @@ import xarray as xr
 from polyad.diagnostics.determined import Uniqueness
 from polyad.errors import InputError
 from polyad.labels import ByMode
-from polyad.linalg import Array, unit_rows
+from polyad.linalg import Array
 from polyad.models import Fit, ParalindFit
 from polyad.models.identify.bands import feasible_bands
 from polyad.models.identify.kruskal import k_rank
-from polyad.models.identify.modes import FittedMode, column_space
+from polyad.models.identify.modes import FittedMode, span
 from polyad.models.identify.of_fit import cell_noise, explanations, fitted_modes, headline
 from polyad.models.identify.verdict import BOUNDED
 from polyad.models.mcr.fit import McrFit
@@ -53,12 +53,11 @@ class ParalindUniqueness(Uniqueness):
 
         def bases(group: list[int]) -> ByMode:
             def array(mode: int) -> xr.DataArray:
-                basis = column_space(unit_rows(self._modes[mode].loadings[group]).T, 1e-7)
+                basis = span(self._modes[mode].loadings[group])
                 if not self.verdict.latent.moving[mode, group].any():
-                    basis = basis[:, :0]
-                return self.fit.labels.restore(
-                    self._on_all_levels(basis.T, mode).T, mode, "direction"
-                )
+                    basis = basis[:0]
+                full = self._on_all_levels(basis, mode)
+                return self.fit.labels.restore(full.T, mode, "direction")
 
             return ByMode(self.fit.modes, array)
 

@@ -13,7 +13,7 @@ import xarray as xr
 
 from polyad.description import plain
 from polyad.diagnostics.calibration import Calibration
-from polyad.diagnostics.concentrations import Concentrations
+from polyad.diagnostics.calibration.concentrations import Concentrations
 from polyad.errors import InputError
 from polyad.files import PathLike, reading, replacing
 from polyad.io.netcdf import open_netcdf

@@ -86,10 +86,8 @@ def recoded_jobs(case: Case, measurement: Measurement) -> list[tuple[Model[Any],
     ):
         external += 1
     cells = apply_steps(steps[:external], case.cells, case.fit.arrays)
-    model, rng = (
-        replace(case.model, preprocess=steps[external:]),
-        np.random.default_rng(case.options.seed),
-    )
+    model = replace(case.model, preprocess=steps[external:])
+    rng = np.random.default_rng(case.options.seed)
     return [(model, _recoded(cells, measurement, rng)) for _ in range(RECODINGS)]
 
 

@@ -106,10 +106,8 @@ def audit(
     """
     require_model(model, "audit")
     options, cells = replace(SEARCH, starts=starts, seed=seed), model.cells(data, weights)
-    stated, threads = (
-        Measurement.of(model, cells.labels, level, within),
-        worker_count(workers, cells),
-    )
+    stated = Measurement.of(model, cells.labels, level, within)
+    threads = worker_count(workers, cells)
     with sending_once():
         case = Case(fit_quietly(model, cells, options), cells, options, threads)
         table, findings = _stability(case, stated)

@@ -4,7 +4,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from polyad.linalg import Array, product, without
+from polyad.constraints import Axis
+from polyad.linalg import Array
+from polyad.models.identify.jacobian import Jacobian
+from polyad.models.identify.modes import FittedMode
 
 
 def free_parameters(structure: Mapping[int, Array], sizes: Sequence[int], rank: int) -> int:
@@ -13,34 +16,28 @@ def free_parameters(structure: Mapping[int, Array], sizes: Sequence[int], rank: 
     Scalings and rotations that leave the array unchanged move each profile within the span of the
     others. So they are counted at random loadings with no more levels than there are profiles.
     """
-    rng = np.random.default_rng(0)
     patterns = [structure.get(mode, np.eye(rank)) for mode in range(len(sizes))]
-    matrices = [np.where(np.isnan(H), rng.uniform(1.5, 3, H.shape), H) for H in patterns]
-    loadings, moves, outside = [], [], 0
-    for size, pattern, matrix in zip(sizes, patterns, matrices):
-        width, levels = len(matrix), min(size, len(matrix))
-        profiles = np.linalg.qr(rng.standard_normal((width, levels)))[0]
-        loadings.append(matrix.T @ profiles)
-        # Each parameter moves the loadings by an outer product: over components, and over levels.
-        rows, columns = np.nonzero(np.isnan(pattern))
-        over_components = np.vstack([np.repeat(matrix, levels, axis=0), np.eye(rank)[columns]])
-        over_levels = np.vstack([np.tile(np.eye(levels), (width, 1)), profiles[rows]])
-        moves.append((over_components, over_levels))
+    alone = _alone(patterns, sizes)
+    outside = int(alone.sum()) * (sum(sizes) - len(sizes) + 1)
+    if alone.all():
+        return outside
+    rng, modes = np.random.default_rng(0), []
+    for size, whole in zip(sizes, patterns):
+        pattern = whole[:, ~alone]
+        matrix = np.where(np.isnan(pattern), rng.uniform(1.5, 3, pattern.shape), pattern)
+        width = int(np.linalg.matrix_rank(matrix))
+        levels = min(size, width)
+        loadings = matrix.T @ np.linalg.qr(rng.standard_normal((len(matrix), levels)))[0]
+        modes.append(FittedMode(loadings, Axis.plain(levels), (), matrix, np.isnan(pattern)))
         outside += (size - levels) * width
-    grams = [own @ own.T for own in loadings]
-
-    def block(m: int, n: int) -> Array:
-        (u, x), (v, y), rest = moves[m], moves[n], product(without(grams, m, n))
-        if m == n:
-            return (u @ rest @ u.T) * (x @ x.T)
-        return _crossed(u, x @ loadings[m].T, rest, v, y @ loadings[n].T)
-
-    modes = range(len(sizes))
-    values = np.linalg.eigvalsh(np.block([[block(m, n) for n in modes] for m in modes]))
-    return outside + int((values > 1e-12 * values[-1]).sum())
+    return outside + Jacobian(modes, np.arange(rank - alone.sum())).rank
 
 
-def _crossed(u: Array, x: Array, rest: Array, v: Array, y: Array) -> Array:
-    """Σ over r and s of u_pr x_ps rest_rs v_qs y_qr."""
-    left, right = u[:, :, None] * x[:, None] * rest, y[:, :, None] * v[:, None]
-    return left.reshape(len(u), -1) @ right.reshape(len(v), -1).T
+def _alone(patterns: Sequence[Array], sizes: Sequence[int]) -> Array:
+    """The components that are independent of the others in every mode, and so need no Jacobian."""
+    alone = np.full(patterns[0].shape[1], len(sizes) > 2)
+    for size, pattern in zip(sizes, patterns):
+        used = pattern != 0
+        unshared = used & (used.sum(axis=1, keepdims=True) == 1)
+        alone &= (size >= len(pattern)) & (used.sum(axis=0) == 1) & unshared.any(axis=0)
+    return alone

@@ -5,12 +5,13 @@ mode is reduced to that span, and the size of the Jacobian depends only on the r
 """
 
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import accumulate, combinations, pairwise
 
 import numpy as np
 
 from polyad.linalg import TINY, Array, khatri_rao, norms, product, unit_rows, without
-from polyad.models.identify.modes import FittedMode, column_space
+from polyad.models.identify.modes import FittedMode, column_space, span
 
 NULL = 1e-12
 """Eigenvalues of JᵀJ, whose diagonal is one, below this are zero."""
@@ -28,8 +29,8 @@ class Jacobian:
     ) -> None:
         self.modes, self.chosen = modes, chosen
         own = [mode.loadings[chosen] for mode in modes]
-        self.spans = spans or [column_space(unit_rows(loadings).T, 1e-7) for loadings in own]
-        self.units = [unit_rows(loadings) @ span for loadings, span in zip(own, self.spans)]
+        self.spans = spans or [span(loadings).T for loadings in own]
+        self.units = [unit_rows(loadings) @ basis for loadings, basis in zip(own, self.spans)]
         self.lengths = [norms(loadings) for loadings in own]
         self.reach = [product(without(self.lengths, mode)) for mode in range(len(modes))]
         edges = [0, *accumulate(unit.size for unit in self.units)]
@@ -39,13 +40,23 @@ class Jacobian:
         self._basis = np.zeros((edges[-1], sum(own.shape[1] for own in allowed)))
         for part, basis, end in zip(self.parts, allowed, accumulate(a.shape[1] for a in allowed)):
             self._basis[part, end - basis.shape[1] : end] = basis
-        values, vectors = np.linalg.eigh(self._basis.T @ self._gram() @ self._basis)
-        self._values, self._vectors = values, self._basis @ vectors
+        self._allowed_gram = self._basis.T @ self._gram() @ self._basis
+
+    @property
+    def rank(self) -> int:
+        """In how many directions the moves can change the model."""
+        return int((np.linalg.eigvalsh(self._allowed_gram) >= NULL).sum())
+
+    @cached_property
+    def _spectrum(self) -> tuple[Array, Array]:
+        values, vectors = np.linalg.eigh(self._allowed_gram)
+        return values, self._basis @ vectors
 
     @property
     def null(self) -> Array:
         """An orthonormal (direction, move) basis of the null space. It includes the scalings."""
-        return self._vectors[:, self._values < NULL].T
+        values, vectors = self._spectrum
+        return vectors[:, values < NULL].T
 
     def by_mode(self, moves: Array, mode: int) -> Array:
         """One mode's part of some moves, as (…, component, direction)."""
@@ -129,13 +140,13 @@ class Jacobian:
 
     def towards(self, target: Sequence[Array]) -> Array:
         """The Gauss-Newton move towards the model of other (component, level) loadings."""
-        theirs = [own[self.chosen] @ span for own, span in zip(target, self.spans)]
+        theirs = [own[self.chosen] @ basis for own, basis in zip(target, self.spans)]
         sizes = product(self.lengths)[:, None]
         slope = []
         for mode, unit in enumerate(self.units):
             overlaps = [self.units[m] @ theirs[m].T for m in without(range(len(theirs)), mode)]
             mine = product(without(self.cosines, mode)) @ (sizes * unit)
             slope.append((product(overlaps) @ theirs[mode] - mine).ravel())
-        firm = self._values >= NULL
-        vectors = self._vectors[:, firm]
-        return vectors @ (np.concatenate(slope) @ vectors / self._values[firm])
+        values, vectors = self._spectrum
+        values, vectors = values[values >= NULL], vectors[:, values >= NULL]
+        return vectors @ (np.concatenate(slope) @ vectors / values)

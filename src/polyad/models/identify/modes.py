@@ -8,6 +8,9 @@ import numpy as np
 from polyad.constraints import Axis, Constraint
 from polyad.linalg import Array, component_sizes, product, unit_rows, without
 
+SAME_DIRECTION = 1e-7
+"""A direction this weak among loadings of length one is what a fit leaves of rounding."""
+
 
 @dataclass(frozen=True)
 class FittedMode:
@@ -45,6 +48,11 @@ def error_covariance(cosines: Array, mode: int) -> Array:
     """The covariance of one level's loadings under unit noise, if that mode carries the scale."""
     gram: Array = product(without(cosines, mode)) + 1e-12 * np.eye(cosines.shape[1])
     return np.linalg.inv(gram)
+
+
+def span(rows: Array) -> Array:
+    """Orthonormal rows with the span of some loadings, whatever their lengths."""
+    return column_space(unit_rows(rows).T, SAME_DIRECTION).T
 
 
 def column_space(matrix: Array, tolerance: float = 1e-9) -> Array:

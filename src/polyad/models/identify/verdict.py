@@ -8,10 +8,7 @@ import numpy as np
 from polyad.linalg import Array, linked_sets, product, without
 from polyad.models.identify.jacobian import NULL, Jacobian
 from polyad.models.identify.latent import latent_modes
-from polyad.models.identify.modes import (
-    FittedMode,
-    cosines_of,
-)
+from polyad.models.identify.modes import FittedMode, cosines_of
 
 UNIQUE, NOT_UNIQUE, BOUNDED, SURFACE = "unique", "not unique", "bounded", "surface"
 UNTESTED, MAY_MIX = "not tested", "may mix"

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from polyad.diagnostics.candidates import Candidate, Examiner
-from polyad.diagnostics.criteria import CLEAR_OF_NOISE
+from polyad.diagnostics.rank.candidates import Candidate, Examiner
+from polyad.diagnostics.rank.criteria import CLEAR_OF_NOISE
 from polyad.errors import InputError, whole_number
 from polyad.labels import Labels
 from polyad.models.paratuck2.model import Paratuck2

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from polyad.diagnostics.candidates import Candidate, Examiner, Step
+from polyad.diagnostics.rank.candidates import Candidate, Examiner, Step
 from polyad.diagnostics.split_half import samples_needed
 from polyad.errors import InputError
 from polyad.linalg import Array

@@ -7,10 +7,10 @@ import numpy as np
 
 from polyad.cells import Cells
 from polyad.constraints import Axis, Constraint, Smooth
-from polyad.diagnostics import dependency_structure as structures
-from polyad.diagnostics.dependency_candidates import Candidate
-from polyad.diagnostics.dependency_proposals import level_weights, plain_factors
-from polyad.diagnostics.dependency_structure import Structure
+from polyad.diagnostics.dependencies import structure as structures
+from polyad.diagnostics.dependencies.candidates import Candidate
+from polyad.diagnostics.dependencies.proposals import level_weights, plain_factors
+from polyad.diagnostics.dependencies.structure import Structure
 from polyad.engine import StopReason
 from polyad.errors import InputError
 from polyad.linalg import TINY, component_sizes

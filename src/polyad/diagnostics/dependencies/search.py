@@ -9,15 +9,11 @@ from typing import Any
 import numpy as np
 
 from polyad.cells import Cells
-from polyad.diagnostics import dependency_structure as structures
-from polyad.diagnostics.dependency_candidates import Candidate, Candidates
-from polyad.diagnostics.dependency_proposals import (
-    ModeView,
-    Relation,
-    groupings,
-)
-from polyad.diagnostics.dependency_score import Criterion, floored_loss
-from polyad.diagnostics.dependency_structure import Structure
+from polyad.diagnostics.dependencies import structure as structures
+from polyad.diagnostics.dependencies.candidates import Candidate, Candidates
+from polyad.diagnostics.dependencies.proposals import ModeView, Relation, groupings
+from polyad.diagnostics.dependencies.score import Criterion, floored_loss
+from polyad.diagnostics.dependencies.structure import Structure
 from polyad.diagnostics.refitting import fit_quietly, given_cells, run_fits
 from polyad.engine import Monitor
 from polyad.engine.cluster import active_client, sending_once

@@ -1,4 +1,4 @@
-"""How many components the data support."""
+"""The choice among candidates, its reason in words, and its table."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from polyad.diagnostics.candidates import Candidate, Examiner
-from polyad.diagnostics.criteria import Panel, Vote, points
-from polyad.diagnostics.hull import CoreModel, Hull, core_models, rank_index
+from polyad.diagnostics.rank.candidates import Candidate, Examiner
+from polyad.diagnostics.rank.criteria import Panel, Vote, points
+from polyad.diagnostics.rank.hull import CoreModel, Hull, core_models, rank_index
 from polyad.diagnostics.refitting import (
     given_cells,
     require_model,

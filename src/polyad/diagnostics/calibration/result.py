@@ -1,4 +1,4 @@
-"""Turn scores into concentrations."""
+"""A fit with a line for each analyte, and the concentrations that it predicts."""
 
 import os
 import warnings
@@ -11,19 +11,26 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from polyad.diagnostics.concentrations import Concentrations
-from polyad.diagnostics.matching import SAME_MIX, absent_from_standards, candidate_mixes, match
-from polyad.diagnostics.second_order import score_errors, with_interferents
+from polyad.diagnostics.calibration.concentrations import Concentrations
+from polyad.diagnostics.calibration.interferents import with_interferents
+from polyad.diagnostics.calibration.matching import (
+    SAME_MIX,
+    absent_from_standards,
+)
+from polyad.diagnostics.calibration.merits import figures_of_merit
+from polyad.diagnostics.calibration.scores import (
+    determined_profiles,
+    sample_dependency,
+    sample_profiles,
+    shifts_scores,
+    verdict_of,
+)
 from polyad.errors import InputError, UniquenessWarning, whole_number
 from polyad.labels import listed, show
-from polyad.linalg import TINY, Array, frozen, product, unit_rows, without
+from polyad.linalg import Array, frozen, unit_rows
 from polyad.models import Fit, ParalindFit
-from polyad.models.identify.of_fit import fitted_modes
-from polyad.models.identify.verdict import SURFACE, Verdict
-from polyad.models.tucker.core_fit import CoreFit
+from polyad.models.identify.verdict import SURFACE
 
-DETECTION = 3.3
-"""Standard errors between a blank and the limit of detection: 5% of each kind of false result."""
 POOR_R2 = 0.8
 LEAST_SELECTIVITY = 0.01
 
@@ -51,7 +58,7 @@ class Calibration:
     @property
     def components(self) -> dict[Any, list[int]]:
         """For each analyte, the components whose scores are the one that it is matched to."""
-        matrix = _dependency(self.fit)
+        matrix = sample_dependency(self.fit)
         same = abs(unit_rows(self.mix) @ unit_rows(matrix.T).T) > SAME_MIX
         # A profile that no component has alone is seen through all that use it.
         same = np.where(same.any(axis=1, keepdims=True), same, (self.mix != 0) @ (matrix != 0))
@@ -70,7 +77,7 @@ class Calibration:
     @property
     def fitted(self) -> xr.DataArray:
         """The estimated concentrations of the samples in the fit."""
-        return self._concentrations(_determined_profiles(self.fit))
+        return self._concentrations(determined_profiles(self.fit))
 
     @property
     def rmsec(self) -> xr.DataArray:
@@ -87,7 +94,7 @@ class Calibration:
     @property
     def surface(self) -> list[Any]:
         """The analytes whose components are held in place only by noise or a small model error."""
-        status = [] if (verdict := _verdict(self.fit)) is None else verdict.status
+        status = [] if (verdict := verdict_of(self.fit)) is None else verdict.status
         flagged = {component for component, own in enumerate(status) if own == SURFACE}
         return [name for name, own in self.components.items() if flagged.intersection(own)]
 
@@ -125,7 +132,7 @@ class Calibration:
         """
         if whole_number(interferents, "interferents", 0) == 0:
             return self._concentrations(self.fit.project(new, weights=weights).profiles)
-        if not isinstance(self.fit, ParalindFit) or _shifts_scores(self.fit):
+        if not isinstance(self.fit, ParalindFit) or shifts_scores(self.fit):
             raise InputError("interferents need PARAFAC or PARALIND, without centring or offsets")
         wider = with_interferents(self.fit, new, weights, interferents, seed)
         unexpected = np.r_[self._unexpected, np.ones(interferents, dtype=bool)]
@@ -160,7 +167,7 @@ class Calibration:
     def _unexpected(self) -> Array:
         """The profiles of interferents: matched to no analyte, and absent from the standards."""
         standards = np.isfinite(self._errors).sum(axis=1) > 0
-        absent = absent_from_standards(_profiles(self.fit).values, standards)
+        absent = absent_from_standards(sample_profiles(self.fit).values, standards)
         return absent & ~self.mix.any(axis=0)
 
     @cached_property
@@ -172,23 +179,9 @@ class Calibration:
 
     def _merits_in(self, fit: ParalindFit, unexpected: Array) -> pd.DataFrame:
         mixes = np.pad(self.mix, [(0, 0), (0, len(unexpected) - self.mix.shape[1])])
-        together, alone = score_errors(fit, mixes, unexpected)
-        sensitivity = 1 / (together * abs(self.lines[0]) + TINY)
-        noise = np.sqrt(fit.loss / max(fit._spare_cells, 1))
-        # The line itself is uncertain at zero concentration only if it has an intercept.
-        amounts = np.where(np.isnan(self._errors), np.nan, self.known.values)
-        count, free = (~np.isnan(amounts)).sum(axis=0), self.lines[1] != 0
-        spread = count * np.where(free, np.nanvar(amounts, axis=0), np.inf)
-        leverage = np.nanmean(amounts**2, axis=0) / spread
-        scatter = np.nansum(self._errors**2, axis=0) / np.maximum(count - 2, 1)
-        limit = DETECTION * np.sqrt((noise / sensitivity) ** 2 + leverage * scatter)
-        columns = {
-            "sensitivity": sensitivity,
-            "selectivity": np.minimum(alone / together, 1.0),
-            "detection_limit": limit,
-        }
-        merits = pd.DataFrame(columns, pd.Index(self.known.analytes, name=self.known.mode))
-        if (verdict := _verdict(self.fit)) is not None:
+        figures = figures_of_merit(fit, mixes, unexpected, self.lines, self.known, self._errors)
+        merits = pd.DataFrame(figures, pd.Index(self.known.analytes, name=self.known.mode))
+        if (verdict := verdict_of(self.fit)) is not None:
             # The figures take the loadings as known, which those of loosely held scores are not.
             loose = verdict.latent.moving[self.fit.modes.index(self.fit.sample_mode)]
             merits.loc[[bool(loose[own].any()) for own in self.components.values()]] = np.nan
@@ -203,7 +196,7 @@ class Calibration:
                 "the scores are unique."
             )
         if self.surface:
-            notes.append(_surface_note(self.surface))
+            notes.append(surface_note(self.surface))
         if poor := [show(name) for name, r2 in zip(self.analytes, self.r2.values) if r2 < POOR_R2]:
             notes.append(f"No score follows {listed(poor)} well: R² is below {POOR_R2}.")
         return notes
@@ -215,122 +208,8 @@ class Calibration:
         return "\n".join([*lines, *(fill(note, 96) for note in self.notes())])
 
 
-def calibrate(fit: Fit, y: Any, *, intercept: bool | None = None) -> Calibration:
-    """Match each analyte to a score, and regress its concentrations on that score.
-
-    The matching is one to one, with the least unexplained variance in total. Analytes whose
-    concentrations are proportional share a score. Where the sample mode is dependent, the scores
-    are its profiles and the sums of them that H forms.
-
-    Parameters
-    ----------
-    fit
-        A fit of any model but Tucker and PARATUCK2, whose scores belong to no one analyte.
-    y
-        The known (sample, analyte) concentrations, or a vector for one analyte: a DataArray, a
-        pandas table or an array. NaN marks a sample whose concentration is unknown.
-    intercept
-        Whether each line has an intercept. By default it goes through the origin, unless centring,
-        offsets or optimal scaling have moved the zero of the scores.
-
-    Raises
-    ------
-    InputError
-        If an analyte's scores are not unique.
-
-    Warns
-    -----
-    UniquenessWarning
-        If an analyte's component is held in place only by noise or a small model error.
-
-    Examples
-    --------
-    >>> import polyad
-    >>> study = polyad.simulate.fluorescence(12, 3)
-    >>> fit = polyad.Parafac(3, constraints="nonneg").fit(study.data)
-    >>> bool((polyad.calibrate(fit, study.concentrations).r2 > 0.999).all())
-    True
-    """
-    _require_amounts(fit)
-    known, sample = Concentrations.of(y, fit), fit._sample
-    intercept = _shifts_scores(fit) if intercept is None else intercept
-    dependency = _dependency(fit)
-    mixes, overlaps = candidate_mixes(dependency), np.eye(len(dependency.T))
-    if isinstance(fit, ParalindFit):
-        overlaps = product([m.loadings @ m.loadings.T for m in without(fitted_modes(fit), sample)])
-    signals = np.sqrt(abs(np.vecdot(mixes @ dependency @ overlaps, mixes @ dependency)))
-    scores = _determined_profiles(fit).values @ mixes.T
-    chosen, lines = match(scores, signals, known.values, known.analytes, intercept)
-    calibration = Calibration(fit, known, mixes[chosen], lines)
-    _require_unique_scores(calibration, sample)
-    if calibration.surface:
-        warnings.warn(_surface_note(calibration.surface), UniquenessWarning, stacklevel=2)
-    return calibration
-
-
-def _require_amounts(fit: Any) -> None:
-    """Raise unless the scores can stand for amounts."""
-    if not isinstance(fit, Fit) or isinstance(fit, CoreFit):
-        raise InputError(
-            f"calibrate needs a fit with a score for each analyte, such as one of PARAFAC or "
-            f"PARALIND, not a {type(fit).__name__}"
-        )
-    sample = fit._sample
-    if any(sample in step.scaled_modes(fit.labels, sample) for step in fit.model.preprocess):
-        raise InputError(
-            "the samples were scaled one by one, so their scores are no amounts; to give them "
-            "equal say, fit with weights of 1 / mean square instead"
-        )
-
-
-def _shifts_scores(fit: Fit) -> bool:
-    """Whether a sample without any analyte would have scores other than zero."""
-    model = fit.model
-    return bool(model._centred_terms(fit.labels) or model.offsets or model.scaling)
-
-
-def _dependency(fit: Fit) -> Array:
-    if isinstance(fit, ParalindFit):
-        return fit.dependencies[fit.sample_mode].values
-    return np.eye(fit.scores.shape[-1])
-
-
-def _profiles(fit: Fit) -> xr.DataArray:
-    return fit.profiles[fit.sample_mode] if isinstance(fit, ParalindFit) else fit.scores
-
-
-def _verdict(fit: Fit) -> Verdict | None:
-    return fit.full_verdict if isinstance(fit, ParalindFit) else None
-
-
-def _determined_profiles(fit: Fit) -> xr.DataArray:
-    """The sample mode's profiles, with NaN for a sample that has fewer cells than them."""
-    profiles = _profiles(fit)
-    counts = fit._counts[fit._sample]
-    return profiles.where(np.broadcast_to(counts[:, None] >= profiles.shape[1], profiles.shape))
-
-
-def _require_unique_scores(calibration: Calibration, sample: int) -> None:
-    verdict, modes = _verdict(calibration.fit), calibration.fit.modes
-    for name, own in calibration.components.items():
-        if verdict is not None and verdict.exact.moving[sample, own].any():
-            group = next(group for group in verdict.exact.groups if set(group) & set(own))
-            if len(group) == 1:
-                why = " ".join(calibration.fit.notes())
-                raise InputError(f"the scores of analyte {show(name)} are not unique. {why}")
-            firm = [m for m, moves in zip(modes, verdict.exact.moving) if not moves[group].any()]
-            cause = (
-                f"are proportional in {listed(firm)}" if firm else "are not told apart by the data"
-            )
-            raise InputError(
-                f"the scores of analyte {show(name)} are not unique: components "
-                f"{listed(group.tolist())} {cause}, so they can mix in {modes[sample]!r}. They "
-                "would be unique with fewer components, with data in which these differ in every "
-                "mode, or with known values (Fixed) such as the zeros of pure standards"
-            )
-
-
-def _surface_note(analytes: list[Any]) -> str:
+def surface_note(analytes: list[Any]) -> str:
+    """What to say of analytes whose components have that status."""
     return (
         f"The components of {listed([show(name) for name in analytes])} have the status 'surface': "
         "only noise or a small model error holds them in place. See polyad.uniqueness(fit)."

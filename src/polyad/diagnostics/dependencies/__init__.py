@@ -1,0 +1,1 @@
+"""The search for shared profiles and sums of profiles."""
