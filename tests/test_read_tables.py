@@ -140,6 +140,13 @@ def test_a_table_of_many_columns_keeps_its_labels_and_gaps(read, separator):
     assert labels == [["007", "NA", "c"], [1, 8], ["lean", "rich", "lean"], names]
 
 
+def test_labels_may_stand_right_of_the_values_and_spell_an_accent_either_way(read):
+    text = "u,v,w,day,sample\n.1,.2,.3,1,é\n.4,.5,.6,8,e\u0301\n.7,.8,.9,1,b\n1,1.1,1.2,8,b\n"
+    found = read(text)
+    assert found.dims == ("sample", "day", "variable") and list(found["sample"]) == ["é", "b"]
+    np.testing.assert_allclose(found.values.ravel(), np.arange(1, 13) / 10)
+
+
 def test_further_columns_describe_the_samples(read):
     text = "sample,diet,age,day,urea,lactate\n" + "".join(
         f"{s},{diet},{age},{day},{day + age}.1,{day}.2\n"

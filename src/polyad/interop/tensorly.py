@@ -15,11 +15,14 @@ from polyad.io.entry import optional
 from polyad.linalg import Array, without
 from polyad.models import Fit, Model, ParalindFit
 from polyad.models.options import Options
+from polyad.models.parafac2.fit import Parafac2Fit
 from polyad.models.record import Record
+from polyad.models.tucker.fit import TuckerFit
 
 CHECK = Options(starts=1, tol=1e-6, max_iter=200)
 """Given factors have converged if so many further steps gain less than this share of the loss."""
 EXACT = 1e-20
+"""A loss below this share of the total is rounding."""
 
 
 def to_tensorly(fit: Fit) -> Any:
@@ -37,22 +40,21 @@ def to_tensorly(fit: Fit) -> Any:
     (6, 7, 8)
     """
     tl = optional("tensorly", "to_tensorly", "tensorly")
-    name = fit.model.name if isinstance(fit, Fit) else type(fit).__name__
-    if not isinstance(fit, ParalindFit) and name not in ("tucker", "parafac2"):
-        raise InputError(f"TensorLy has a form for PARAFAC, Tucker and PARAFAC2 fits, not {name}")
 
     def tensors(arrays: Any) -> list[Any]:
         return [tl.tensor(np.array(own)) for own in arrays]
 
-    if name == "parafac2":
+    if isinstance(fit, ParalindFit):
+        return tl.cp_tensor.CPTensor((None, tensors(fit.loadings.values())))
+    if isinstance(fit, Parafac2Fit):
         factors, projections = _parafac2_parts(fit)
         return tl.parafac2_tensor.Parafac2Tensor((None, tensors(factors), tensors(projections)))
-    if name == "tucker":
+    if isinstance(fit, TuckerFit):
         sizes = zip(fit.modes, fit.labels.shape)
         factors = [fit.loadings[m].values if m in fit.loadings else np.eye(n) for m, n in sizes]
-        (core,) = tensors([fit.arrays["core"][1]])
-        return tl.tucker_tensor.TuckerTensor((core, tensors(factors)))
-    return tl.cp_tensor.CPTensor((None, tensors(fit.loadings.values())))
+        return tl.tucker_tensor.TuckerTensor((*tensors([fit.core.values]), tensors(factors)))
+    name = fit.model.name if isinstance(fit, Fit) else type(fit).__name__
+    raise InputError(f"TensorLy has a form for PARAFAC, Tucker and PARAFAC2 fits, not {name}")
 
 
 def _parafac2_parts(fit: Any) -> tuple[list[Array], list[Array]]:

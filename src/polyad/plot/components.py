@@ -84,7 +84,7 @@ def column_name(fit: Any, mode: Any, place: int) -> str:
     """What a column of loadings or scores is called."""
     if mode in fit.loadings:
         return f"component {place}"
-    if fit.model.name == "paratuck2":
+    if hasattr(fit, "slab_weights"):
         return f"D {place}" if place < fit.rank[0] else f"E {place - fit.rank[0]}"
     return f"core cell {place}"
 

@@ -11,6 +11,7 @@ from polyad.description import plain
 from polyad.io.model_file import FORMAT, ModelFile
 from polyad.labels import counted
 from polyad.models import Fit
+from polyad.models.algorithms import Dtld
 from polyad.version import __version__
 
 TOLD_IN_WORDS = (
@@ -91,7 +92,7 @@ def caveats(fit: Fit, source: ModelFile | None) -> list[str]:
         found.append("The data file must hold the same cells as the array that was fitted.")
     if "weights" in fit.arrays and not (source and source.weights):
         found.append(f"Replace “{UNNAMED_WEIGHTS}” by the name of the weights in the data file.")
-    direct = getattr(getattr(fit.model, "algorithm", None), "name", "") == "dtld"
+    direct = isinstance(getattr(fit.model, "algorithm", None), Dtld)
     if len(fit.starts) == 1 < fit.record.options.starts and not direct:
         found.append(
             "This fit had a single start. If that was an earlier fit or given loadings, the file "

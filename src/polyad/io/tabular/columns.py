@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -208,8 +209,9 @@ class Columns:
                 own = self._parsed([column], only=True)[column]
                 codes, written = pd.factorize(own.to_numpy(), use_na_sentinel=False)
             tidy = [" ".join(text.split()) if isinstance(text, str) else "" for text in written]
-            merged, texts = pd.factorize(np.array(tidy, dtype=object))
-            codes = merged[codes]
+            # An accent can be a part of its letter or follow it, and both look the same.
+            merged, _ = pd.factorize(np.array([normalize("NFC", text) for text in tidy], object))
+            codes, texts = merged[codes], np.array(tidy, object)[first_rows(merged)]
             if column + 2 < len(self.names) and (blank := (texts == "")[codes]).any():
                 codes, kept = pd.factorize(_filled_down(codes, blank))
                 texts = texts[kept]

@@ -167,6 +167,11 @@ def _modes(columns: Columns, candidates: list[int], values: list[int]) -> list[i
             return modes
         if unique and len(modes) == 2 and _is_full(columns, modes):
             raise _doubt(columns, "the first column could number the samples or only the rows")
+    if any(names_samples(names[column]) for column in candidates) and not labelling(candidates[0]):
+        # The labels may stand to the right of the values.
+        modes, unique = _key(columns, list(filter(labelling, candidates)))
+        if unique:
+            return modes
     modes, unique = _key(columns, candidates)
     if not modes or any(map(labelling, modes)):
         return modes
