@@ -32,6 +32,10 @@ def given_loadings(
 
     ``rank`` is the number of components, or that of each mode which has loadings.
     """
+    if isinstance(init, Fit) and init.labels is cells.labels:
+        # Restoring and checking the labels would take longer than a refit to the same cells.
+        stored = {mode: init.arrays.get(f"loadings_{mode}") for mode in range(len(init.modes))}
+        init = {mode: own[1] for mode, own in stored.items() if own}
     if isinstance(given := given_by_mode(init, cells.labels), str):
         return given
     labels, factors = cells.labels, {}
