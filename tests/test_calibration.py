@@ -144,3 +144,14 @@ def test_a_sample_with_too_few_cells_stays_out_of_the_line(noisy, base_loadings)
     calibration = polyad.calibrate(polyad.Parafac(3).fit(noisy), base_loadings[0])
     assert calibration.fitted.isnull().all("analyte").values.nonzero()[0].tolist() == [3]
     assert calibration.r2.min() > 0.99
+
+
+@pytest.mark.parametrize("model", [polyad.Parafac2(2), polyad.Mcr(2)], ids=lambda own: own.name)
+def test_models_with_a_profile_for_each_sample_predict_from_their_scores(model):
+    truth = polyad.simulate.chromatograms(6, 30, 12, peaks=2, synchronized=True)
+    fit = model.fit(truth.data, starts=2)
+    calibration = polyad.calibrate(fit, fit.scores.values * [2.0, 5.0])
+    expected = calibration.fitted.values
+    np.testing.assert_allclose(
+        calibration.predict(truth.data), expected, atol=0.01 * expected.max()
+    )

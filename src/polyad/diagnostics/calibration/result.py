@@ -131,7 +131,10 @@ class Calibration:
         ``sensitivity``, ``selectivity`` and ``detection_limit`` in their presence as coordinates.
         """
         if whole_number(interferents, "interferents", 0) == 0:
-            return self._concentrations(self.fit.project(new, weights=weights).profiles)
+            found = self.fit.project(new, weights=weights)
+            # In other models, ``profiles`` may be each sample's own loadings.
+            dependent = isinstance(self.fit, ParalindFit)
+            return self._concentrations(found.profiles if dependent else found.scores)
         if not isinstance(self.fit, ParalindFit) or shifts_scores(self.fit):
             raise InputError("interferents need PARAFAC or PARALIND, without centring or offsets")
         wider = with_interferents(self.fit, new, weights, interferents, seed)
@@ -144,8 +147,8 @@ class Calibration:
                 UniquenessWarning,
                 stacklevel=2,
             )
-        found = self._concentrations(wider.profiles[wider.sample_mode][:, : self.mix.shape[1]])
-        return found.assign_coords(
+        amounts = self._concentrations(wider.profiles[wider.sample_mode][:, : self.mix.shape[1]])
+        return amounts.assign_coords(
             {str(k): (self.known.mode, v.to_numpy()) for k, v in merits.items()}
         )
 
