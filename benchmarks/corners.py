@@ -1,13 +1,10 @@
-"""Every model, constraint and diagnostic on shapes of all kinds, beside one pass over the data.
+"""Every model, constraint and diagnostic on shapes of all kinds, beside its peers or one pass.
 
-python -m benchmarks.corners [--limit SECONDS] [--shapes NAME,...] [commands | TASK ...]
+python -m benchmarks.corners [--limit SECONDS] [--shapes NAME,...] [--alone] [TASK ...]
 """
 
 import argparse
-import json
 import signal
-import subprocess
-import sys
 import tempfile
 import time
 import warnings
@@ -15,10 +12,10 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import tomlkit
 import xarray as xr
 
 import polyad
+from benchmarks import rivals
 from polyad import Mcr, Parafac, Parafac2, Paralind, Paratuck2, Shifted, Tucker, Warped
 from polyad.linalg import khatri_rao
 
@@ -30,12 +27,16 @@ SHAPES = {
     "five-way": ((12, 20, 8, 7, 6), 3, 0.0),
     "rank 30": ((60, 120, 50), 30, 0.0),
     "60% missing": ((30, 50, 24), 3, 0.6),
+    "one too many": ((30, 50, 24), 3, 0.0),
 }
+MOST_RATIO = 100
+"""A peer is stopped once it has taken this many times as long."""
 DRIFT = {"along": 1, "by": 0, "synchronized": True}
 MODELS = {
     "Parafac": Parafac,
     "non-negative": lambda r: Parafac(r, constraints="nonneg"),
     "unimodal": lambda r: Parafac(r, constraints={1: ["nonneg", "unimodal"]}),
+    "monotone": lambda r: Parafac(r, constraints={2: "monotone"}),
     "smooth": lambda r: Parafac(r, constraints={1: polyad.Smooth(knots=min(3 * r, 60))}),
     "closure": lambda r: Parafac(r, constraints={0: ["nonneg", "closure"]}),
     "orthogonal": lambda r: Parafac(r, constraints={2: "orthogonal"}),
@@ -77,6 +78,9 @@ def array(shape, rank, missing, task):
         factors[0] /= factors[0].sum(axis=0)
     if task == "orthogonal":
         factors[2] = np.linalg.qr(factors[2].T)[0].T
+    if task == "monotone":
+        factors[2] = np.sort(factors[2] ** rng.uniform(0.2, 5, (rank, 1)))
+        factors[2][::2] = factors[2][::2, ::-1]
     if task == "Paralind":
         factors[0][1] = factors[0][0]
     width = shape[1] / (rank + 3)
@@ -93,7 +97,7 @@ def one_pass(data, rank):
     """The time of one product of the array with a matrix of the model's width."""
     matrix = np.nan_to_num(data.values).reshape(-1, data.shape[-1])
     other = np.ones((data.shape[-1], rank))
-    return min(timed(lambda: matrix @ other, 1) for _ in range(9))
+    return quickest(lambda: matrix @ other, 1)[0]
 
 
 class TooSlowError(BaseException):
@@ -101,6 +105,8 @@ class TooSlowError(BaseException):
 
 
 def timed(call, limit):
+    """The seconds that a call takes, and its result."""
+
     def stop(*_):
         raise TooSlowError
 
@@ -108,66 +114,83 @@ def timed(call, limit):
     signal.setitimer(signal.ITIMER_REAL, limit)
     try:
         began = time.perf_counter()
-        call()
-        return time.perf_counter() - began
+        result = call()
+        return time.perf_counter() - began, result
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
 
 
-def call_of(task, data, rank, folder):
-    if task in MODELS:
-        return lambda: MODELS[task](rank).fit(data, progress=False)
-    if task in OF_DATA:
-        return lambda: OF_DATA[task](Parafac(rank), data)
-    fit = Parafac(rank).fit(data, progress=False)
-    return lambda: OF_FIT[task](replace(fit), data, folder)  # A copy remembers no verdict.
+def quickest(call, limit):
+    """The same for the quickest of up to five calls, which leaves out imports and compiling."""
+    runs = [timed(call, limit)]
+    while len(runs) < 5 and sum(took for took, _ in runs[1:]) < 0.3 and runs[-1][0] < 5:
+        runs.append(timed(call, limit))
+    return min(runs, key=lambda run: run[0])
 
 
-def cell(task, shape, limit, folder):
-    sizes, rank, missing = SHAPES[shape]
+def against(rival, data, model, ours, loss, limit):
+    """How many times as long a peer takes. A mark says that it was stopped, or ended elsewhere."""
+    allowed = min(MOST_RATIO * ours / rival.starts, limit)
+    runs = []
     try:
-        call = call_of(task, array(sizes, rank, missing, task), rank, folder)
-        # The first shape also pays for imports and compiling.
-        took = timed(call, 10 * limit if shape == "usual" else limit)
-        return f"{min(took, timed(call, limit)) if took < 3 or shape == 'usual' else took:.3g}"
+        if rival.starts == 1:
+            runs.append(quickest(lambda: rival.start(data, model, 0), 5 + allowed))
+        while len(runs) < rival.starts and sum(took for took, _ in runs) < allowed:
+            runs.append(timed(lambda: rival.start(data, model, len(runs)), allowed))
+    except TooSlowError:
+        ratio = (sum(took for took, _ in runs) + allowed) / (len(runs) + 1) * rival.starts / ours
+        return ratio, "+"
+    excess = min(np.nansum((data.values - found) ** 2) for _, found in runs) / loss - 1
+    mark = "↓" if excess < -1e-6 else "↑" if excess > 1e-3 else ""
+    return np.mean([took for took, _ in runs]) * rival.starts / ours, mark
+
+
+def cell(task, shape, limit, folder, alone):
+    """The seconds, and in brackets how many times as long the fastest peer takes."""
+    sizes, rank, missing = SHAPES[shape]
+    data, rank = array(sizes, rank, missing, task), rank + (shape == "one too many")
+    ratios = []
+    try:
+        if task in MODELS:
+            model = MODELS[task](rank)
+            took, fit = quickest(lambda: model.fit(data, progress=False), limit)
+            peers = [own for own in rivals.OF_MODELS.get(task, []) if own.takes(data) and not alone]
+            ratios = [against(own, data, model, took, fit.loss, limit) for own in peers]
+        elif task in OF_DATA:
+            took, _ = quickest(lambda: OF_DATA[task](Parafac(rank), data), limit)
+        else:
+            fit = Parafac(rank).fit(data, progress=False)
+            # A copy remembers no verdict.
+            took, _ = quickest(lambda: OF_FIT[task](replace(fit), data, folder), limit)
+            if task in rivals.OF_FITS and not missing and not alone:
+                ratios = [(quickest(rivals.OF_FITS[task](fit, data), limit)[0] / took, "")]
     except TooSlowError:
         return f"over {limit:g}"
     except polyad.InputError:
         return "refused"
-
-
-def commands(folder):
-    """`polyad fit`, with its report and tables, in a new process."""
-    print("| Model | usual | ten times |\n|---|---|---|")
-    for task in ("Parafac", "ordinal", "Paralind", "Tucker", "Parafac2", "Mcr", "Shifted"):
-        times = []
-        for sizes, rank, _ in list(SHAPES.values())[:2]:
-            array(sizes, rank, 0.0, task).to_netcdf(folder / "data.nc", engine="h5netcdf")
-            description = json.loads(json.dumps(MODELS[task](rank).to_dict()))
-            (folder / "model.toml").write_text(tomlkit.dumps(description))
-            line = [sys.executable, "-m", "polyad", "fit", "data.nc", "--model", "model.toml"]
-            began = time.perf_counter()
-            subprocess.run(line, cwd=folder, check=True, capture_output=True)
-            times.append(f"{time.perf_counter() - began:.1f}")
-        print(f"| {task} |", " | ".join(times), "|", flush=True)
+    if not ratios:
+        return f"{took:.2g}"
+    ratio, mark = min(ratios)
+    return f"{took:.2g} ({ratio:.{int(ratio < 9.95)}f}×{mark})"
 
 
 def main(folder):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="*", default=[*MODELS, *OF_DATA, *OF_FIT])
-    parser.add_argument("--limit", type=float, default=10.0)
+    parser.add_argument("--limit", type=float, default=20.0)
     parser.add_argument("--shapes", type=lambda text: text.split(","), default=list(SHAPES))
+    parser.add_argument("--alone", action="store_true", help="leave out the peers")
     given = parser.parse_args()
-    if given.tasks == ["commands"]:
-        return commands(folder)
     warnings.simplefilter("ignore")
     print("| Seconds |", " | ".join(given.shapes), "|\n|---" + "|---" * len(given.shapes) + "|")
     passes = [one_pass(array(*SHAPES[name], ""), SHAPES[name][1]) for name in given.shapes]
     print("| one pass |", " | ".join(f"{own:.5f}" for own in passes), "|")
     for task in given.tasks:
-        cells = [cell(task, shape, given.limit, folder) for shape in given.shapes]
+        for rival in [] if given.alone else rivals.OF_MODELS.get(task, []):
+            # Imports and compiling count for nobody.
+            rival.start(array((4, 12, 5), 2, 0.0, task), MODELS[task](2), 0)
+        cells = [cell(task, shape, given.limit, folder, given.alone) for shape in given.shapes]
         print(f"| {task} |", " | ".join(cells), "|", flush=True)
-    return None
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 import polyad
+from polyad.labels import Labels
 
 # The loosest round tolerance at which the iterative peers end within about 1e-5 of the best loss.
 TOL = 1e-8
@@ -45,7 +46,8 @@ def ttb(data: xr.DataArray, model, seed: int) -> list[np.ndarray]:
 def plain_als(data: xr.DataArray, model: polyad.Paralind, seed: int) -> list[np.ndarray]:
     """The alternating least squares of Bro et al. (2009, appendix A), with any H fixed."""
     rng, values = np.random.default_rng(seed), data.values
-    matrices = [np.asarray(model.dependencies.get(mode, np.eye(model.rank))) for mode in data.dims]
+    given = Labels.of(data).by_position(model.dependencies, "dependencies")
+    matrices = [np.asarray(given.get(mode, np.eye(model.rank))) for mode in range(3)]
     loadings = [rng.random((size, len(H))) @ H for size, H in zip(values.shape, matrices)]
     unfolded = [np.moveaxis(values, m, 0).reshape(size, -1) for m, size in enumerate(values.shape)]
     total, previous = np.vdot(values, values), np.inf
