@@ -43,7 +43,7 @@ class Cells:
         labels = Labels.of(data)
         if 0 in labels.shape:
             raise InputError(f"{what} have no cells: their shape is {labels.shape}")
-        if is_chunked(data) and (8 * data.size > ALWAYS_AVAILABLE or has_cluster()):
+        if is_lazy(stored(data)) and (8 * data.size > ALWAYS_AVAILABLE or has_cluster()):
             raise InputError(
                 f"this cannot be done chunk by chunk, and {what} are a Dask array; load them "
                 "first with .compute()"
@@ -176,7 +176,7 @@ def stored(data: Any) -> Large:
     if not isinstance(data, xr.DataArray):
         return detached(data)
     size = data.size * getattr(data.dtype, "itemsize", 8)
-    return data.data if is_chunked(data) or could_hold(size) else None
+    return data.data if could_hold(size) or is_chunked(data) else None
 
 
 def is_chunked(data: Any) -> bool:

@@ -18,6 +18,8 @@ EXACT_SHARE = 1e-22
 RUNAWAY_SIZE = 300.0
 """A component this many times the norm of the data can only be cancelling another."""
 STALLED_STEPS = 12
+BRISK = 1e-2
+"""Where the gain falls by this factor in one step, it can be expected to do so again."""
 TWIN_LOSS, TWIN_SIZE = 1e-5, 5e-3
 """Two starts are at one solution when their losses and components differ by less than this."""
 REVIEW_EVERY = 4
@@ -47,6 +49,8 @@ class Rule:
 
     tol: float
     max_iter: int
+    polished: bool = False
+    """Whether a polish follows, so that a gain need only be foreseen to be negligible."""
 
 
 @dataclass
@@ -180,6 +184,7 @@ class _Run:
         self.outcome.trace.append((self.running, point.loss, point.sizes))
         self.stepper = algorithm.stepper(problem, point, near)
         self.calm, self.refused = np.zeros(count, int), np.zeros(count, int)
+        self.gain = np.zeros(count)
         self.history: deque[Array] = deque(maxlen=REVIEWS_REMEMBERED)
         self.best_finished = np.inf
 
@@ -209,7 +214,10 @@ class _Run:
         accepted = gain >= 0 if self.problem.monotone else np.isfinite(gain)
         self.stepper.learn(trial, accepted)
         # A refused step shows nothing about convergence, unless it changed nothing either.
-        self.calm = np.where(abs(gain) <= negligible, self.calm + 1, self.calm * ~accepted)
+        calm = abs(gain) <= negligible
+        if self.rule.polished:
+            calm |= accepted & (gain <= BRISK * self.gain) & (gain**2 <= negligible * self.gain)
+        self.calm, self.gain = np.where(calm, self.calm + 1, self.calm * ~accepted), gain
         self.refused = (self.refused + 1) * ~accepted
         self.point = trial.where(accepted, point)
         self.steps += 1
@@ -257,7 +265,7 @@ class _Run:
         self.outcome.iterations[starts] = self.steps
         self.outcome.reasons[starts] = reasons
         self.stepper.keep(going)
-        self.calm, self.refused = self.calm[going], self.refused[going]
+        self.calm, self.refused, self.gain = self.calm[going], self.refused[going], self.gain[going]
         self.running, self.point = self.running[going], self.point.take(going)
 
     def abandon(self) -> None:

@@ -61,7 +61,7 @@ def search(
         found = iterate_in_groups(problem, algorithm, starts, rule, monitor)
         return _result(problem, found, int(found.point.loss.argmin()), creep)
     steps = rule.max_iter - min(rule.max_iter // 2, STEPS_KEPT_FOR_POLISH)
-    rough_rule = Rule(max(rule.tol, ROUGH_TOL), steps)
+    rough_rule = Rule(max(rule.tol, ROUGH_TOL), steps, polished=True)
     found = iterate_in_groups(stand_in.problem, algorithm, starts, rough_rule, monitor)
     final = _Final(problem, algorithm, rule, stand_in, found, monitor, creep)
     best, *others = final.ranking()

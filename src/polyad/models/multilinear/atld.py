@@ -23,17 +23,18 @@ class Atld(Problem):
     """Each mode is the data contracted with the pseudo-inverses of the other modes.
 
     A mode that is not among the ``separating`` ones has no inverse, and only weights the data.
+    A sweep reads every mode ``rounds`` times before it takes the loss.
     """
 
     monotone = False
 
-    def __init__(self, operand: Operand, separating: Sequence[int]) -> None:
+    def __init__(self, operand: Operand, separating: Sequence[int], rounds: int = 1) -> None:
         self.operand, self.total, self.separating = operand, operand.total, separating
-        self._inverses = Remembered()
+        self._rounds, self._inverses = rounds, Remembered()
 
     def sweep(self, state: State) -> Point:
         factors = list(state)
-        for mode in range(len(factors)):
+        for mode in [*range(len(factors))] * self._rounds:
             factors[mode] = self._read(factors, mode)
         gram, target = self.operand.gram(factors, mode), self.operand.contract(factors, mode)
         return evaluate(self.operand, factors, gram, target)

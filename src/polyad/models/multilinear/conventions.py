@@ -1,8 +1,8 @@
 """One scale, sign and order for solutions that are the same model, so that two runs compare."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 
@@ -157,19 +157,26 @@ def first_allowed(
     wanted: list[int], kinds: Sequence[object], patterns: Sequence[Array]
 ) -> list[int]:
     """A depth-first search over orders, trying components as listed in ``wanted``."""
-    rows = [[(tuple(sorted(row)), row) for row in pattern.tolist()] for pattern in patterns]
+    # An order is allowed if it only permutes each pattern's rows. So after any number of columns,
+    # as many rows must begin in each way as before. Each way to begin gets a number.
+    rows = [(place, row) for place, pattern in enumerate(patterns) for row in pattern.tolist()]
+    numbers: dict[object, int] = {}
 
-    def outline(columns: Sequence[int]) -> list[Counter[object]]:
-        return [Counter((whole, *(row[c] for c in columns)) for whole, row in own) for own in rows]
+    def numbered(ways: Iterable[object]) -> list[int]:
+        return [numbers.setdefault(way, len(numbers)) for way in ways]
 
-    targets = [outline(range(place + 1)) for place in range(len(wanted))]
-    pending: list[list[int]] = [[]]
+    def extended(begun: list[int], column: int) -> list[int]:
+        return numbered((so_far, row[column]) for so_far, (_, row) in zip(begun, rows))
+
+    empty = numbered((place, tuple(sorted(row))) for place, row in rows)
+    targets = [sorted(own) for own in accumulate(range(len(wanted)), extended, initial=empty)]
+    pending: list[tuple[list[int], list[int]]] = [([], empty)]
     for _ in range(MOST_ORDERS_TRIED):
-        order = pending.pop()
-        if order and outline(order) != targets[len(order) - 1]:
+        order, begun = pending.pop()
+        if order and sorted(begun := extended(begun, order[-1])) != targets[len(order)]:
             continue
         if len(order) == len(wanted):
             return order
         fitting = [c for c in wanted if c not in order and kinds[c] == kinds[len(order)]]
-        pending.extend([*order, component] for component in reversed(fitting))
+        pending.extend(([*order, component], begun) for component in reversed(fitting))
     return sorted(wanted)

@@ -8,19 +8,21 @@ from polyad.constraints import Axis, Block
 from polyad.constraints.block import generic
 from polyad.engine import Als, Auto, Rule, State, settled
 from polyad.engine.problem import take
-from polyad.linalg import TINY, Array, norms, product, solve_rows, unit_rows
+from polyad.linalg import TINY, Array, component_sizes, norms, product, solve_rows, unit_rows
 from polyad.models.multilinear.arrange import arrange
 from polyad.models.multilinear.atld import Atld, Swatld, separating_modes
 from polyad.models.multilinear.pencil import pencil_factors
-from polyad.models.multilinear.problem import Multilinear
+from polyad.models.multilinear.problem import Multilinear, evaluate
 from polyad.operands import Compressed
 
-ATLD_TOL, ATLD_STEPS = 1e-2, 3
+ATLD_STEPS = 3
 RANKS_PER_STEP = 13
 """The more eigenvalues, the closer they lie, so ATLD gets a step more for so many components."""
 SWATLD_RULE = Rule(tol=1e-4, max_iter=20)
 FREE_RULE = Rule(tol=1e-4, max_iter=12)
 SAME_COMPONENT = 0.98
+SAME_SIZE, HARMLESS = 0.05, 1.05
+"""Free solutions agree within the first share. Constraints may raise their loss by the second."""
 
 
 def informed_starts(
@@ -29,7 +31,7 @@ def informed_starts(
     """The default starts: free solutions, arranged to suit the model.
 
     Direct methods find them. Those know nothing of H, constraints or weights, so with any of
-    these (``varied``), half come from random values instead.
+    these (``varied``), half come from random values instead, unless the constraints hardly bind.
     """
     core, rank = rough.expanding([]), blocks[0].rank
     plain = all(block.free for block in blocks)
@@ -37,8 +39,14 @@ def informed_starts(
     informed = 0 if len(separating) < 2 else starts if plain and not varied else (starts + 1) // 2
     if plain and informed == starts:
         return _direct(core, separating, rank, starts, rng)
+    if informed and not varied and all(block.interchangeable for block in blocks):
+        direct = _direct(core, separating, rank, starts, rng)
+        if feasible := _made_feasible(direct, rough, blocks, rng):
+            return feasible
+        batches = [take(direct, np.arange(informed))]
+    else:
+        batches = [_direct(core, separating, rank, informed, rng)] if informed else []
     free = Multilinear(core, [Block(Axis.plain(size), rank) for size in core.shape])
-    batches = [_direct(core, separating, rank, informed, rng)] if informed else []
     if informed < starts:
         batches.append(free.anneal(draw(core.shape, starts - informed, rank, rng)))
     found = tuple(np.concatenate(parts) for parts in zip(*batches))
@@ -59,6 +67,24 @@ def informed_starts(
     annealed = Multilinear(rough, blocks).anneal(state)
     # The penalty blurs components that are very alike, so the first start is spared.
     return tuple(np.concatenate([raw[:1], rest[1:]]) for raw, rest in zip(state, annealed))
+
+
+def _made_feasible(
+    free: State, rough: Compressed, blocks: Sequence[Block], rng: np.random.Generator
+) -> State | None:
+    """The free solutions under the constraints, if they are all one and those cost it little.
+
+    No constrained solution can beat the free optimum, so there is then no better one elsewhere.
+    """
+    core, sizes = rough.expanding([]), np.sort(component_sizes(free), axis=1)
+    if len(sizes) < 2 or (np.ptp(sizes, axis=0) > SAME_SIZE * sizes[0]).any():
+        return None
+    last = len(free) - 1
+    least = evaluate(core, free, core.gram(free, last), core.contract(free, last)).loss.min()
+    factors = [core.lift(f, m) if blocks[m].constraints else f for m, f in enumerate(free)]
+    point = Multilinear(rough, blocks).sweep(tuple(arrange(factors, blocks, rng)))
+    kept = abs(np.sort(point.sizes, axis=1) * core.total**0.5 - sizes) <= SAME_SIZE * sizes
+    return point.state if kept.all() and point.loss.max() <= HARMLESS * least else None
 
 
 def random_starts(
@@ -100,10 +126,9 @@ def _direct(
     shape, plain = core.shape, Als(accelerate=False)
     first, second = sorted(separating, key=lambda mode: -shape[mode])[:2]
     drawn = pencil_factors(core.core.values / core.total**0.5, (first, second), rank, starts, rng)
-    rule = Rule(ATLD_TOL, ATLD_STEPS + rank // RANKS_PER_STEP)
-    point = settled(Atld(core, separating), plain, tuple(drawn), rule)
+    point = Atld(core, separating, ATLD_STEPS + rank // RANKS_PER_STEP).sweep(tuple(drawn))
     found = point.state
-    if np.median(point.loss) > 1.02 * point.loss.min() + 1e-14 * core.total:
+    if np.sort(point.loss)[starts // 2] > 1.02 * point.loss.min() + 1e-14 * core.total:
         # The data are not cleanly of this rank. SWATLD is slower, but bears that better.
         half = np.arange(0, starts, 2)
         refined = settled(Swatld(core, separating), plain, take(found, half), SWATLD_RULE)
