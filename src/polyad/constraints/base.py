@@ -93,7 +93,7 @@ class Rows:
 
     def signed(self) -> Array:
         """Which columns an inequality binds."""
-        return self.coefficients[self.equalities :].any(axis=0)
+        return np.count_nonzero(self.coefficients[self.equalities :], axis=0) > 0
 
     def solve(self, gram: Array, target: Array) -> tuple[Array, bool]:
         """The exact constrained solution, and whether the conditions can be met at all."""
