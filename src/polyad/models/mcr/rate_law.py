@@ -46,7 +46,7 @@ class RateLaw:
         self._courses = [
             (
                 own,
-                kind == place,
+                np.flatnonzero(kind == place),
                 *np.unique(np.r_[0.0, self._times[kind == place]], return_inverse=True),
             )
             for place, own in enumerate(distinct)
@@ -63,26 +63,40 @@ class RateLaw:
         return -np.log(times * self._least ** (dilution * (self.orders - 1)))
 
     def solve(self, logs: Array) -> Array:
-        """The (species, row) concentrations, stacked on their derivatives by each of the logs."""
+        """(start, species, row) concentrations, stacked on their derivatives by each log."""
+        steps, species = self._changes.shape
+        result = np.empty((len(logs), (1 + steps) * species, len(self._times)))
+        for own, constants in zip(result, np.exp(logs)):
+            for initial, rows, times, places in self._courses:
+                own[:, rows] = self._course(constants, initial, times)[places[1:]].T
+            if not abs(own).max() < EXPLODED:
+                own[:] = 0.0  # Such constants explain nothing.
+        result[:, :species] = np.maximum(result[:, :species], 0.0)
+        return self.amount * result.reshape(len(logs), 1 + steps, species, -1).swapaxes(0, 1)
+
+    def _course(self, constants: Array, initial: Array, times: Array) -> Array:
+        """The state at each time: by Taylor series or, if the reactions are stiff, by LSODA."""
+        from polyad.kernels.mass_action import expand, integrate
+
+        states = np.zeros((len(times), (1 + len(constants)) * len(initial)))
+        states[0, : len(initial)] = initial
+        law, error = (constants, self._reactants, self._changes), 1e-2 * ACCURACY * self._least
+        if integrate(states, times, error, *law):
+            return states
         from scipy.integrate import ODEintWarning, odeint
 
-        from polyad.kernels.mass_action import rates
+        series = np.empty((2, states.shape[1]))
 
-        steps, species = self._changes.shape
-        result = np.empty(((1 + steps) * species, len(self._times)))
-        settings = {"rtol": ACCURACY, "atol": 1e-2 * ACCURACY * self._least, "mxstep": 20000}
-        for initial, rows, times, places in self._courses:
-            start = np.r_[initial, np.zeros(steps * species)]
-            with warnings.catch_warnings(action="error", category=ODEintWarning):
-                try:
-                    given = np.exp(logs), self._reactants, self._changes
-                    result[:, rows] = odeint(rates, start, times, given, **settings)[places[1:]].T
-                except ODEintWarning:
-                    result[:, rows] = np.inf
-        if not abs(result).max() < EXPLODED:
-            result[:] = 0.0  # Such constants explain nothing.
-        result[:species] = np.maximum(result[:species], 0.0)
-        return self.amount * result.reshape(1 + steps, species, -1)
+        def rates(state: Array, _: float) -> Array:
+            series[0] = state
+            expand(series, *law)
+            return series[1]
+
+        with warnings.catch_warnings(action="error", category=ODEintWarning):
+            try:
+                return odeint(rates, states[0], times, rtol=ACCURACY, atol=error, mxstep=20000)
+            except ODEintWarning:
+                return np.full(states.shape, np.inf)
 
 
 def _elapsed(runs: Runs, start: float | None) -> tuple[Array, bool]:

@@ -1,22 +1,25 @@
 """The loss under a rate law, as a problem for the engine."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 
 import numpy as np
 
 from polyad.constraints import Axis, Block, Constraint, Fixed
 from polyad.engine import Point, Problem, State
-from polyad.linalg import TINY, Array, identity, per_level, solve_rows, times_rows
+from polyad.linalg import TINY, Array, identity, norms, per_level, solve_rows, times_rows
 from polyad.models.mcr.rate_law import ACCURACY, RateLaw
 from polyad.models.mcr.unfolded import Unfolded
 from polyad.models.multilinear.problem import Multilinear, evaluate
 
 TRIALS = 8
 """How many sets of constants one sweep may try."""
+LEAST_GAIN = 1e-11
+"""The share of the loss for which another set is worth trying."""
+DAMPINGS = np.r_[0.0, np.geomspace(1e-9, 1.0, 60)]
 RIDGE = 1e-11
 """Where profiles depend on each other, this picks the smallest of the spectra that fit alike."""
 STIFFNESS = 1e9
+"""A constraint on the spectra acts as a spring, this much stiffer than the data."""
 
 
 class SchemeHeld(Block):
@@ -54,9 +57,7 @@ class Reaction(Problem):
     def sweep(self, state: State) -> Point:
         if self.free is not None:
             state = self._free_profiles(self.free, *state[:2]), *state[1:]
-        points = [self._descend([own[None] for own in start]) for start in zip(*state)]
-        states, *others = zip(*points)
-        return Point(tuple(map(np.concatenate, zip(*states))), *map(np.concatenate, others))
+        return self._descend(state)
 
     def _free_profiles(self, block: Block, profiles: Array, spectra: Array) -> Array:
         operand, held = self.operand, self.held
@@ -66,69 +67,73 @@ class Reaction(Problem):
         found = block.update(operand.products(own, own, 0), target, profiles[:, held:])[0]
         return np.concatenate([profiles[:, :held], found], axis=1)
 
-    def at(self, state: Sequence[Array], logs: Array) -> tuple[Point, Array]:
-        """One start with these constants and their best spectra, and its profiles' derivatives."""
+    def at(self, state: State, logs: Array) -> tuple[Point, Array]:
+        """The starts with these constants and their best spectra, and the profiles' derivatives.
+
+        Those are (constant, start, component, row).
+        """
         logs = np.clip(logs, *self.law.limits)
-        solved = np.zeros((1 + len(logs), *state[0].shape[1:]))
-        solved[:, : self.held] = self.law.solve(logs)[:, self.law.absorbing]
-        solved[0, self.held :] = state[0][0, self.held :]
-        factors = [solved[:1], state[1]]
+        solved = np.zeros((1 + logs.shape[1], *state[0].shape))
+        solved[:, :, : self.held] = self.law.solve(logs)[:, :, self.law.absorbing]
+        solved[0, :, self.held :] = state[0][:, self.held :]
+        factors = [solved[0], state[1]]
         gram, target = self.operand.gram(factors, 1), self.operand.contract(factors, 1)
         factors[1] = self.spectra.update(_ridged(gram), target, state[1])[0]
-        point = evaluate(self.operand, factors, gram, target, (logs[None],))
+        point = evaluate(self.operand, factors, gram, target, (logs,))
         rounding = point.rounding + ACCURACY * np.sqrt(abs(point.loss) * self.total)
         return point._replace(rounding=rounding), solved[1:]
 
     def information(self, state: State, slopes: Array, inequalities: bool) -> tuple[Array, Array]:
-        """JᵀWJ of the logs, and the part of it that a change of spectra could make up for.
+        """Each start's JᵀWJ of the logs, and the part that a change of spectra could make up for.
 
         Spectra stay on the equalities that bind them and, if asked, on the inequalities.
         """
         operand, (profiles, spectra) = self.operand, state[:2]
-        whole = _inner(slopes, times_rows(operand.gram(state[:2], 0), slopes))
-        overlaps = times_rows(operand.products(profiles, slopes, 1), spectra)
-        gram, rows = _ridged(operand.gram(state[:2], 1)), self.spectra.rows
-        if count := len(rows) if inequalities else rows.equalities:
-            normals = rows.coefficients[:count] * np.sqrt(
-                per_level(gram).diagonal(0, 2, 3).max((0, 1))
-            )
-            held = STIFFNESS * self.spectra.held_rows(spectra)[..., :count]
-            gram = per_level(gram) + np.einsum("sik,kr,kt->sirt", held, normals, normals)
-        return whole, _inner(overlaps, solve_rows(gram, overlaps))
-
-    def _descend(self, state: Sequence[Array]) -> Point:
-        """A few steps on one start's constants, by variable projection."""
-        from scipy.optimize import least_squares
-
-        origin = state[2][0]
-
-        @lru_cache(maxsize=TRIALS + 1)
-        def reduced(*step: float) -> tuple[Point, Array, Array]:
-            """The residuals and their Jacobian, turned so that all but a few rows drop out."""
-            point, slopes = self.at(state, origin + step)
-            factors = point.state[:2]
-            pull = times_rows(self.operand.gram(factors, 0), factors[0])
-            gradient = _inner(slopes, pull - self.operand.contract(factors, 0))[:, 0] / self.total
-            whole, shared = self.information(point.state, slopes, inequalities=True)
-            values, turn = np.linalg.eigh((whole - shared) / self.total)
-            roots = np.sqrt(np.maximum(values, 1e-12 * whole.trace() / self.total + TINY))
-            along = gradient @ turn / roots
-            # What no step can mend fills the last row, so that the squares add up to the loss.
-            loss = max(point.loss[0], 0.0) / self.total
-            along *= min(1.0, np.sqrt(loss / (along @ along + TINY)))
-            residuals = np.r_[along, np.sqrt(max(loss - along @ along, 0.0))]
-            return point, residuals, np.vstack([(turn * roots).T, np.zeros(len(step))])
-
-        found = least_squares(
-            lambda step: reduced(*step)[1],
-            np.zeros(len(origin)),
-            lambda step: reduced(*step)[2],
-            ftol=1e-10,
-            xtol=1e-10,
-            gtol=1e-15,
-            max_nfev=TRIALS,
+        of_rows, gram = operand.gram(state, 0), _ridged(operand.gram(state, 1))
+        whole = _inner(slopes, np.array([times_rows(of_rows, own) for own in slopes]))
+        overlaps = np.array(
+            [times_rows(operand.products(profiles, own, 1), spectra) for own in slopes]
         )
-        return reduced(*found.x)[0]
+        rows = self.spectra.rows
+        if count := len(rows) if inequalities else rows.equalities:
+            gram = per_level(gram)
+            normals = rows.coefficients[:count] * gram.diagonal(0, 2, 3).max(axis=1)[:, None] ** 0.5
+            springs = (normals[..., None] * normals[..., None, :]).reshape(len(gram), count, -1)
+            held = STIFFNESS * self.spectra.held_rows(spectra)[..., :count]
+            gram = gram + (held @ springs).reshape(len(gram), -1, *gram.shape[2:])
+        return whole, _inner(overlaps, np.array([solve_rows(gram, own) for own in overlaps]))
+
+    def _descend(self, state: State) -> Point:
+        """A few steps on the constants by variable projection, each within a trusted radius."""
+        best, slopes = self.at(state, state[2])
+        going, radius = np.arange(len(best.loss)), np.ones(len(best.loss))
+        for _ in range(TRIALS - 1):
+            point = best.take(going)
+            step, hoped = self._step(point.state, slopes[:, going], radius[going])
+            worth = hoped > LEAST_GAIN * point.loss + 1e-3 * point.rounding
+            going, point, step, hoped = going[worth], point.take(worth), step[worth], hoped[worth]
+            if not len(going):
+                break
+            trial, its_slopes = self.at(point.state, point.state[2] + step)
+            share = (point.loss - trial.loss) / hoped
+            longer = np.maximum(radius[going], 2 * norms(step) * (share > 0.75))
+            radius[going] = np.where(share > 0.25, longer, norms(step) / 4)
+            better = share > 0
+            slopes[:, going[better]] = its_slopes[:, better]
+            best = _with(best, going[better], trial.take(better))
+        return best
+
+    def _step(self, state: State, slopes: Array, radius: Array) -> tuple[Array, Array]:
+        """The least damped Gauss-Newton step within the radius, and the gain that it promises."""
+        pull = self.operand.contract(state, 0) - times_rows(self.operand.gram(state, 0), state[0])
+        whole, shared = self.information(state, slopes, inequalities=True)
+        values, turn = np.linalg.eigh((whole - shared) / self.total)
+        values = np.maximum(values, 1e-12 * whole.trace(0, 1, 2)[:, None] / self.total + TINY**0.5)
+        along = (_inner(pull[None], slopes) @ turn)[:, 0] / self.total
+        # The last damping keeps any step within the radius.
+        steps = along / (values + DAMPINGS[:, None, None] * (norms(along) / radius)[:, None])
+        step = steps[(norms(steps) <= 1.01 * radius).argmax(axis=0), np.arange(len(radius))]
+        return np.vecdot(turn, step[:, None]), self.total * np.vecdot(step, 2 * along - values * step)
 
     def newton_cost(self, starts: int) -> float:
         return np.inf if self._joint is None else self._joint.newton_cost(starts)
@@ -149,4 +154,14 @@ def _ridged(gram: Array) -> Array:
 
 
 def _inner(first: Array, second: Array) -> Array:
-    return first.reshape(len(first), -1) @ second.reshape(len(second), -1).T
+    """For each start, the products of two stacks of factors."""
+    first, second = (own.reshape(*own.shape[:2], -1).swapaxes(0, 1) for own in (first, second))
+    return first @ second.mT
+
+
+def _with(point: Point, starts: Array, other: Point) -> Point:
+    """The point with the other's starts in the given places."""
+    result = point.take(np.arange(len(point.loss)))
+    for kept, new in zip([*result.state, *result[1:]], [*other.state, *other[1:]]):
+        kept[starts] = new
+    return result

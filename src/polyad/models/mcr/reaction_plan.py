@@ -86,7 +86,7 @@ class ReactionPlan(McrPlan):
             given = self._starts(operand)
             return *(own.repeat(len(logs), axis=0) for own in given), logs
         profiles = np.zeros((len(logs), self.model.rank, operand.shape[0]))
-        profiles[:, : problem.held] = [self.law.solve(own)[0, self.law.absorbing] for own in logs]
+        profiles[:, : problem.held] = self.law.solve(logs)[0][:, self.law.absorbing]
         if self.free is not None:
             # Free components begin as the pure profiles that the scheme explains least.
             plain = [self.blocks[0], Block(self.blocks[1].axis, self.model.rank)]
@@ -103,7 +103,7 @@ class ReactionPlan(McrPlan):
             logs = state[2][0].copy()
             if self.law.orders[a] == self.law.orders[b] and abs(logs[a] - logs[b]) > 1e-4:
                 logs[[a, b]] = logs[[b, a]]
-                yield a, b, problem.at(state, logs)[0]
+                yield a, b, problem.at(state, logs[None])[0]
 
     def _preferred(self, problem: Reaction, found: Search) -> Iterator[State]:
         """Exchanges that fit better, or as well with the faster step first, whatever the seed."""
@@ -122,7 +122,7 @@ class ReactionPlan(McrPlan):
         spare = self.cells.count - directions * channels - free * rows - len(logs)
         variance = record.loss / spare if spare > 0 else np.inf
         course = np.full((*observed.shape, len(self.model.kinetics.species)), np.nan)
-        course[observed] = law.solve(logs)[0].T
+        course[observed] = law.solve(state[2])[0, 0].T
         constants = np.exp(logs) * law.units
         more: dict[str, Stored] = {
             "rate_constants": (("reaction",), constants),
@@ -144,10 +144,10 @@ class ReactionPlan(McrPlan):
         moved = np.zeros((2, self.model.rank), dtype=bool)
         plain = Block(self.blocks[1].axis, self.model.rank)
         loose, floor = Reaction(problem.operand, self.law, plain, self.free), 1e-14 * problem.total
-        base = loose.at(state, state[2][0])[0]
+        base = loose.at(state, state[2])[0]
         for a, b, point in self._swaps(loose, state):
             either[a, b] = abs(point.loss[0] - base.loss[0]) <= 1e-6 * base.loss[0] + floor
-            bound = problem.at(state, point.state[2][0])[0].loss[0] if either[a, b] else np.inf
+            bound = problem.at(state, point.state[2])[0].loss[0] if either[a, b] else np.inf
             tied[a, b] = bound < loss * (1 + 1e-6) + NOISE_VARIANCES * variance + floor
             for own, before, after in zip(moved, base.state, point.state):
                 own |= tied[a, b] & (norms(after - before) > 1e-4 * norms(before))[0]
@@ -162,17 +162,16 @@ class ReactionPlan(McrPlan):
 def _log_errors(problem: Reaction, state: State, variance: float) -> Array:
     """The standard errors of the logs, with spectra and free profiles estimated too."""
     profiles, spectra, logs = state
-    slopes = problem.at(state, logs[0])[1]
-    reach = (
-        np.sqrt(problem.information(state, slopes, inequalities=False)[0].diagonal()) + TINY**0.5
-    )
+    slopes = problem.at(state, logs)[1]
+    alone = problem.information(state, slopes, inequalities=False)[0][0]
+    reach = np.sqrt(alone.diagonal()) + TINY**0.5
     if problem.free is not None:
         # A free profile takes up whatever looks like its own spectrum.
         own = spectra[:, problem.held :] * problem.operand.level_weights()[1]
         shares = solve_rows(own @ spectra[:, problem.held :].mT, own @ spectra.mT)
-        slopes[:, problem.held :] = -shares @ slopes
+        slopes[:, :, problem.held :] = -shares @ slopes
     whole, shared = problem.information((profiles, spectra), slopes, inequalities=False)
-    values, turn = np.linalg.eigh((whole - shared) / np.outer(reach, reach))
+    values, turn = np.linalg.eigh((whole - shared)[0] / np.outer(reach, reach))
     firm = values > UNDETERMINED
     errors = np.sqrt((turn[:, firm] ** 2 / values[firm]).sum(axis=1) * min(variance, 1e150)) / reach
     return np.where((norms(turn[:, ~firm]) > 1e-3) | np.isinf(variance), np.inf, errors)

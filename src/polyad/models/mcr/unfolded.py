@@ -18,17 +18,27 @@ class Layout:
     kept: Array
     """(sample, level)."""
 
+    @cached_property
+    def places(self) -> Array | None:
+        """Where the fitted rows stand among all; None if they are all."""
+        return None if self.kept.all() else np.flatnonzero(self.kept)
+
     def folded(self, factor: Array) -> Array:
         """A factor on the rows as an array like the operand, with its columns for channels."""
-        whole = np.zeros((*self.kept.shape, factor.size // factor.shape[-1]))
-        whole[self.kept] = factor.reshape(-1, factor.shape[-1]).T
-        return np.ascontiguousarray(whole.transpose(np.argsort(self.modes)))
+        whole = factor = factor.reshape(-1, factor.shape[-1])
+        if self.places is not None:
+            whole = np.zeros((len(factor), self.kept.size))
+            whole[:, self.places] = factor
+        whole = whole.reshape(-1, *self.kept.shape)
+        return whole.transpose([(self.modes.index(mode) + 1) % 3 for mode in range(3)])
 
     def rows(self, array: Array) -> Array:
         """The reverse, as (column, row). A mode of length one is repeated."""
         array = array.transpose(self.modes[2], *self.modes[:2])
-        whole = np.broadcast_to(array, (len(array), *self.kept.shape))
-        return np.ascontiguousarray(whole[:, self.kept])
+        if array.shape[1:] != self.kept.shape:
+            array = np.broadcast_to(array, (len(array), *self.kept.shape))
+        whole = array.reshape(len(array), -1)
+        return np.ascontiguousarray(whole) if self.places is None else whole.take(self.places, 1)
 
 
 class Unfolded(Operand):
