@@ -228,9 +228,9 @@ def test_two_component_bands_are_those_of_the_closed_form(seed):
     for mode, own, other in (1, *fitted), (2, *fitted[::-1]):
         for a, b in (0, 1), (1, 0):
             # Column a may lose b until it touches zero, and gain b until b's partner does.
-            mixes = np.linspace(
-                -(own[:, a] / own[:, b]).min(), (other[:, b] / other[:, a]).min(), 400
-            )
+            with np.errstate(divide="ignore"):
+                ends = -(own[:, a] / own[:, b]).min(), (other[:, b] / other[:, a]).min()
+            mixes = np.linspace(*ends, 400)
             curves = own[:, a] + mixes[:, None] * own[:, b]
             curves *= np.linalg.norm(own[:, a]) / np.linalg.norm(curves, axis=1, keepdims=True)
             band = found.bands[mode].values[..., a].reshape(2, -1)

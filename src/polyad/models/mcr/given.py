@@ -64,7 +64,7 @@ def absent_cells(absent: Mapping[Any, Any], labels: Labels, sample: int, rank: i
 
 def given_start(
     init: Any, cells: Cells, runs: Runs, block: RunsBlock
-) -> str | tuple[Array | None, Array | None]:
+) -> str | tuple[Array | None, ...]:
     """The name of a start method, or concentrations and spectra of which one may be lacking."""
     sample, varying, channel = runs.modes
     rank, given = block.rank, given_by_mode(init, cells.labels)
@@ -88,4 +88,4 @@ def given_start(
             f"init needs concentrations or spectra; the scores of mode "
             f"{cells.labels.modes[sample]!r} follow from those"
         )
-    return profiles, spectra
+    return tuple(None if own is None else own[None] for own in (profiles, spectra))

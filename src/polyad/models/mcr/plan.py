@@ -29,8 +29,8 @@ from polyad.linalg import Array, component_sizes, norms, solve_rows
 from polyad.models.conventions import by_size, distinctions
 from polyad.models.mcr.fit import McrFit
 from polyad.models.mcr.runs import Runs, RunsBlock
-from polyad.models.mcr.starts import arranged, on_few_rows, purest_starts
-from polyad.models.mcr.unfolded import Layout, Unfolded
+from polyad.models.mcr.starts import arranged, narrowed, on_few_rows, purest_starts
+from polyad.models.mcr.unfolded import Layout
 from polyad.models.multilinear.problem import Multilinear
 from polyad.models.options import Options
 from polyad.models.plan import Plan
@@ -63,7 +63,7 @@ class McrPlan(Plan[McrFit]):
     runs: Runs
     blocks: tuple[RunsBlock, Block]
     options: Options
-    start: str | tuple[Array | None, Array | None]
+    start: str | tuple[Array | None, ...]
     """The name of a method, or given concentrations and spectra."""
 
     @cached_property
@@ -73,14 +73,12 @@ class McrPlan(Plan[McrFit]):
         return Layout(self.runs.modes, self.blocks[0].kept[np.ix_(*used)])
 
     def problem(self, operand: Data) -> Problem:
-        return Multilinear(Unfolded(operand, self.layout), self.blocks)
+        return Multilinear(self.layout.unfolded(operand), self.blocks)
 
     def search(self, operand: Data, monitor: Monitor | None) -> Search:
-        unfolded = Unfolded(operand, self.layout)
-        problem, starts = self.problem(operand), self._starts(unfolded)
-        rough = StandIn(problem, lambda state: state, faithful=True)
-        if isinstance(self.start, str):
-            rough, starts = on_few_rows(unfolded, self.blocks, starts) or (rough, starts)
+        unfolded = self.layout.unfolded(operand)
+        problem = Multilinear(unfolded, self.blocks)
+        rough, starts = self._beginning(problem, unfolded)
         run = partial(search, problem, _NewtonLast(), rule=self.options.rule, stand_in=rough)
         found = run(starts=starts, monitor=monitor)
         tied = (
@@ -92,17 +90,23 @@ class McrPlan(Plan[McrFit]):
             return with_winner(found, run(starts=take(starts, np.array([0]))), 0)
         return found
 
-    def _starts(self, operand: Unfolded) -> State:
+    def _beginning(self, problem: Multilinear, operand: Data) -> tuple[StandIn, State]:
+        """The problem on which the starts are compared, and those starts."""
+        itself = StandIn(problem, lambda state: state, faithful=True)
+        if not isinstance(self.start, str):
+            return itself, completed(operand, self.start)
         rng, count = np.random.default_rng(self.options.seed), self.options.starts
+        narrow = narrowed(operand, self.model.rank)
         if self.start == "auto":
-            return purest_starts(operand, self.blocks, count, rng)
-        if isinstance(self.start, str):
+            starts = purest_starts(narrow, self.blocks, count, rng)
+        else:
             drawn = rng.random((count, self.model.rank, operand.shape[1]))
-            return arranged(completed(operand, [None, drawn]), self.blocks, rng)
-        return completed(operand, [None if own is None else own[None] for own in self.start])
+            starts = arranged(completed(operand, [None, drawn]), self.blocks, rng)
+        few = None if operand.weighted else on_few_rows(narrow, self.blocks, starts)
+        return few or (itself, starts)
 
     def modelled(self, state: State) -> Array:
-        return np.stack([self.layout.folded(other.T @ own) for own, other in zip(*state[:2])])
+        return np.stack([self.layout.folded(own.T @ other) for own, other in zip(*state[:2])])
 
     def centred(self, state: State, modes: Collection[int]) -> State:
         if self.runs.modes[2] not in modes or self.blocks[1].constraints:
@@ -133,7 +137,7 @@ class McrPlan(Plan[McrFit]):
         return McrFit(self.model, self.cells.labels, record, arrays)
 
 
-def completed(operand: Unfolded, factors: Sequence[Array | None]) -> State:
+def completed(operand: Data, factors: Sequence[Array | None]) -> State:
     """Both factors, with free least squares for the one that is lacking."""
     given = next(own for own in factors if own is not None)
     known = [given, given]

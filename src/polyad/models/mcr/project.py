@@ -11,16 +11,17 @@ from polyad.engine import Als, Point, Problem, State, search
 from polyad.linalg import Array, per_level, solve_rows
 from polyad.models.mcr.kinetics import Kinetics
 from polyad.models.mcr.runs import Runs
-from polyad.models.mcr.unfolded import Layout, Unfolded
+from polyad.models.mcr.unfolded import Layout
 from polyad.models.multilinear.problem import evaluate
 from polyad.models.options import Options
 from polyad.models.projection import require_covered, sample_losses, undetermined
+from polyad.operands import Data
 
 
 class _Profiles(Problem):
     """Shapes are updated one column at a time, so they need the loop."""
 
-    def __init__(self, operand: Unfolded, spectra: Array, block: Block) -> None:
+    def __init__(self, operand: Data, spectra: Array, block: Block) -> None:
         self.operand, self.spectra, self.block, self.total = operand, spectra, block, operand.total
         factors = [spectra, spectra]
         self.gram, self.target = operand.gram(factors, 0), operand.contract(factors, 0)
@@ -54,7 +55,7 @@ def project(
     used = [cells.counts[mode] > 0 for mode in runs.modes]
     found, short = np.zeros((rank, block.kept.sum())), np.zeros(block.kept.shape, dtype=bool)
     if block.kept.any():
-        operand = Unfolded(cells.operand(), Layout(runs.modes, block.kept[np.ix_(*used[:2])]))
+        operand = Layout(runs.modes, block.kept[np.ix_(*used[:2])]).unfolded(cells.operand())
         problem = _Profiles(operand, np.ascontiguousarray(spectra[used[2]].T[None]), block)
         found = block.update(
             problem.gram, problem.target, solve_rows(problem.gram, problem.target)

@@ -8,8 +8,8 @@ from polyad.constraints import Axis, Block, Constraint, Fixed
 from polyad.engine import Point, Problem, State
 from polyad.linalg import TINY, Array, identity, norms, per_level, solve_rows, times_rows
 from polyad.models.mcr.rate_law import ACCURACY, RateLaw
-from polyad.models.mcr.unfolded import Unfolded
 from polyad.models.multilinear.problem import Multilinear, evaluate
+from polyad.operands import Data
 
 TRIALS = 8
 """How many sets of constants one sweep may try."""
@@ -44,7 +44,7 @@ class Reaction(Problem):
 
     def __init__(
         self,
-        operand: Unfolded,
+        operand: Data,
         law: RateLaw,
         spectra: Block,
         free: Block | None,
@@ -60,11 +60,10 @@ class Reaction(Problem):
         return self._descend(state)
 
     def _free_profiles(self, block: Block, profiles: Array, spectra: Array) -> Array:
-        operand, held = self.operand, self.held
-        known, own = spectra[:, :held], spectra[:, held:]
-        target = operand.contract([own, own], 0)
-        target = target - times_rows(operand.products(own, known, 0), profiles[:, :held])
-        found = block.update(operand.products(own, own, 0), target, profiles[:, held:])[0]
+        factors, held = [profiles, spectra], self.held
+        gram, target = self.operand.gram(factors, 0), self.operand.contract(factors, 0)
+        target = target[:, held:] - times_rows(gram[..., held:, :held], profiles[:, :held])
+        found = block.update(gram[..., held:, held:], target, profiles[:, held:])[0]
         return np.concatenate([profiles[:, :held], found], axis=1)
 
     def at(self, state: State, logs: Array) -> tuple[Point, Array]:
@@ -88,13 +87,10 @@ class Reaction(Problem):
 
         Spectra stay on the equalities that bind them and, if asked, on the inequalities.
         """
-        operand, (profiles, spectra) = self.operand, state[:2]
-        of_rows, gram = operand.gram(state, 0), _ridged(operand.gram(state, 1))
-        whole = _inner(slopes, np.array([times_rows(of_rows, own) for own in slopes]))
-        overlaps = np.array(
-            [times_rows(operand.products(profiles, own, 1), spectra) for own in slopes]
-        )
-        rows = self.spectra.rows
+        factors, spectra, rows = state[:2], state[1], self.spectra.rows
+        curved = [self.operand.curvature(factors, [own, np.zeros_like(spectra)]) for own in slopes]
+        pushes, overlaps = map(np.array, zip(*curved))
+        whole, gram = _inner(slopes, pushes), _ridged(self.operand.gram(factors, 1))
         if count := len(rows) if inequalities else rows.equalities:
             gram = per_level(gram)
             normals = rows.coefficients[:count] * gram.diagonal(0, 2, 3).max(axis=1)[:, None] ** 0.5
@@ -125,7 +121,8 @@ class Reaction(Problem):
 
     def _step(self, state: State, slopes: Array, radius: Array) -> tuple[Array, Array]:
         """The least damped Gauss-Newton step within the radius, and the gain that it promises."""
-        pull = self.operand.contract(state, 0) - times_rows(self.operand.gram(state, 0), state[0])
+        gram, target = self.operand.gram(state[:2], 0), self.operand.contract(state[:2], 0)
+        pull = target - times_rows(gram, state[0])
         whole, shared = self.information(state, slopes, inequalities=True)
         values, turn = np.linalg.eigh((whole - shared) / self.total)
         values = np.maximum(values, 1e-12 * whole.trace(0, 1, 2)[:, None] / self.total + TINY**0.5)
@@ -133,7 +130,9 @@ class Reaction(Problem):
         # The last damping keeps any step within the radius.
         steps = along / (values + DAMPINGS[:, None, None] * (norms(along) / radius)[:, None])
         step = steps[(norms(steps) <= 1.01 * radius).argmax(axis=0), np.arange(len(radius))]
-        return np.vecdot(turn, step[:, None]), self.total * np.vecdot(step, 2 * along - values * step)
+        return np.vecdot(turn, step[:, None]), self.total * np.vecdot(
+            step, 2 * along - values * step
+        )
 
     def newton_cost(self, starts: int) -> float:
         return np.inf if self._joint is None else self._joint.newton_cost(starts)

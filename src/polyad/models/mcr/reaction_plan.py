@@ -17,8 +17,7 @@ from polyad.models.mcr.plan import SAME_LOSS, McrPlan, completed, standardised, 
 from polyad.models.mcr.rate_law import RateLaw
 from polyad.models.mcr.reaction import Reaction, SchemeHeld
 from polyad.models.mcr.runs import RunsBlock
-from polyad.models.mcr.starts import purest_starts
-from polyad.models.mcr.unfolded import Unfolded
+from polyad.models.mcr.starts import narrowed, purest_starts
 from polyad.models.record import Record
 from polyad.operands import Data
 
@@ -61,7 +60,7 @@ class ReactionPlan(McrPlan):
 
     def problem(self, operand: Data) -> Reaction:
         return Reaction(
-            Unfolded(operand, self.layout), self.law, self.blocks[1], self.free, self.joint
+            self.layout.unfolded(operand), self.law, self.blocks[1], self.free, self.joint
         )
 
     def search(self, operand: Data, monitor: Monitor | None) -> Search:
@@ -83,14 +82,15 @@ class ReactionPlan(McrPlan):
             self.law.guesses(self.options.starts, rng) if self.given is None else self.given[None]
         )
         if not isinstance(self.start, str):
-            given = self._starts(operand)
+            given = completed(operand, self.start)
             return *(own.repeat(len(logs), axis=0) for own in given), logs
         profiles = np.zeros((len(logs), self.model.rank, operand.shape[0]))
         profiles[:, : problem.held] = self.law.solve(logs)[0][:, self.law.absorbing]
         if self.free is not None:
             # Free components begin as the pure profiles that the scheme explains least.
             plain = [self.blocks[0], Block(self.blocks[1].axis, self.model.rank)]
-            pure = unit_rows(purest_starts(operand, plain, len(logs), rng)[0])
+            narrow = narrowed(operand, self.model.rank)
+            pure = unit_rows(purest_starts(narrow, plain, len(logs), rng)[0])
             known = profiles[:, : problem.held]
             left = pure - solve_rows(known @ known.mT, known @ pure.mT).mT @ known
             chosen = np.argsort(-norms(left), axis=1)[:, : self.free.rank, None]

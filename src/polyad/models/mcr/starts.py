@@ -13,10 +13,9 @@ from polyad.constraints import Axis, Block
 from polyad.engine import StandIn, State
 from polyad.linalg import TINY, Array, norms, solve_rows, unit_rows
 from polyad.models.conventions import distinctions
-from polyad.models.mcr.unfolded import Unfolded
 from polyad.models.multilinear.problem import Multilinear
 from polyad.models.sampling import leverages, representatives
-from polyad.operands import Compressed, Dense
+from polyad.operands import WHOLE, Compressed, Data, Dense, compress
 
 OFFSET = 0.05
 """A share of the strongest signal, added to every sum so that noise does not pass for pure."""
@@ -24,12 +23,17 @@ RANDOM_EVERY = 5
 LEAST_ROWS, ROWS_A_COMPONENT = 400, 25
 
 
+def narrowed(operand: Data, rank: int) -> Compressed:
+    """The rows on a few strong directions of the channels, whatever the seed."""
+    return compress(operand, [WHOLE, rank], np.random.default_rng(0))
+
+
 def purest_starts(
-    operand: Unfolded, blocks: Sequence[Block], count: int, rng: np.random.Generator
+    narrow: Compressed, blocks: Sequence[Block], count: int, rng: np.random.Generator
 ) -> State:
     """Concentrations and spectra for each start. The first two do not depend on the seed."""
     rank = blocks[0].rank
-    left, right = _low_rank(operand, rank)
+    left, right = _low_rank(narrow, rank)
     signal = [
         left.T @ right[:, :: max(1, right.shape[1] // 200)],
         right.T @ left[:, :: max(1, left.shape[1] // 200)],
@@ -53,33 +57,33 @@ def purest_starts(
     return arranged([np.array(own) for own in zip(*starts)], blocks, rng)
 
 
-def _low_rank(operand: Unfolded, rank: int) -> tuple[Array, Array]:
+def _low_rank(narrow: Compressed, rank: int) -> tuple[Array, Array]:
     """The leading singular vectors of the rows, times their values, and those of the channels."""
-    rows, basis = operand.narrowed(rank)
+    rows, basis = narrow.core.values.T, narrow.bases[1]
     turn = np.linalg.svd(rows, full_matrices=False)[0].T[:rank]
     return turn @ rows, turn if basis is None else turn @ basis
 
 
 def on_few_rows(
-    operand: Unfolded, blocks: Sequence[Block], starts: State
+    narrow: Compressed, blocks: Sequence[Block], starts: State
 ) -> tuple[StandIn, State] | None:
-    """A stand-in and its starts, if the rows are many, complete, and all bound alike."""
+    """A stand-in and its starts, if the rows are many and all bound alike."""
     block, rank = blocks[0], blocks[0].rank
-    if operand.weighted or not block.linear or len(block.rows.bounds) > 1:
+    if not block.linear or len(block.rows.bounds) > 1:
         return None
-    rows, basis = operand.narrowed(rank)
+    rows, basis = narrow.core.values.T, narrow.bases[1]
     found = representatives(leverages(rows.T, rank), max(LEAST_ROWS, ROWS_A_COMPONENT * rank))
     if found is None:
         return None
     chosen, factors = found
     core = Dense((rows[:, chosen] * (1.0 if block.pinned.any() else factors)).T.copy())
-    total = core.total * operand.total / np.vdot(rows, rows)
+    total = core.total * narrow.total / narrow.core.total
     few = Block(Axis.plain(len(chosen)), rank, block.constraints)
     problem = Multilinear(Compressed(core, [None, basis], total, [1]), [few, blocks[1]])
 
     def lift(state: State) -> State:
         # A sweep finds the concentrations from the spectra alone.
-        return np.zeros((*state[0].shape[:2], operand.shape[0])), state[1]
+        return np.zeros((*state[0].shape[:2], narrow.shape[0])), state[1]
 
     return StandIn(problem, lift, faithful=False), (starts[0][..., chosen], starts[1])
 
