@@ -1,18 +1,25 @@
 """The ordered probit: a latent cell is the model plus unit normal noise, cut at thresholds."""
 
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from polyad.adjust.additive import Term, margin
 from polyad.adjust.sets import Sets
 from polyad.linalg import TINY, Array
 
 SEPARATED = 1e-7
 """Expected errors of this share of a set's variance mean that the model reproduces its order."""
 UNBOUNDED = 1e-3
-LEAST_GAIN, MOST_GAIN = 0.5, 2.5
-MOST_BOLDNESS = 2.5
-ROUGH_SLACK, SLACK = 5e-3, 1e-11
+"""Expected errors with a smaller mean square, in units of the noise, set no limit to the scale."""
+MOST_GAIN = 2.5
+"""The factor by which a set's model may be stretched or shrunk for one sweep."""
+INFORMATIVE = 0.2
+"""Smaller expected errors show that few cells are near a threshold. Stretched further, such a set
+would hold the loadings in place with a weight that its cells do not have, so its gain fades out."""
+LEAST_SLACK, SLACK_SHARE, MOST_SLACK = 1e-11, 1e-2, 5e-3
+"""A cell's log-likelihood is found to a share of its last change, within these limits."""
 
 
 class Latent(NamedTuple):
@@ -23,12 +30,12 @@ class Latent(NamedTuple):
     """The model's, as is the mean."""
     error: Array
     """The mean square of the expected errors."""
+    gain: Array
+    """The factor that was put on the model before all else was found."""
     likelihood: Array
     slope: Array
     bend: Array
     """Both are those of the log-likelihood in a factor on the model."""
-    information: Array
-    """The share of a latent cell's information that its category holds."""
 
     @property
     def separated(self) -> Array:
@@ -39,20 +46,6 @@ class Latent(NamedTuple):
     def unbounded(self) -> Array:
         """Whether no cell is left near a wrong threshold, so that nothing limits the scale."""
         return (self.separated | (self.error < UNBOUNDED)) & (self.variance > 1)
-
-    def boldness(self, totals: Array) -> float:
-        """By what factor the expected errors fall short of a Newton step in the model."""
-        return 1 / max(float(totals @ self.information / totals.sum()), 1 / MOST_BOLDNESS)
-
-    def gains(self, totals: Array, boldness: float, pooled: bool) -> Array:
-        """Factors on the latent cells that make the model take a Newton step in its scale.
-
-        Expectations alone correct that scale only by the share of noise in each sweep.
-        """
-        terms = np.array([self.slope, self.bend, self.variance * totals]) * ~self.separated
-        slope, bend, whole = terms.sum(1, keepdims=True) if pooled else terms
-        gain = 1 + slope / np.maximum(bend, 1e-9 * whole + TINY) - boldness * slope / (whole + TINY)
-        return np.clip(gain, LEAST_GAIN, MOST_GAIN)
 
 
 class Probit:
@@ -67,16 +60,41 @@ class Probit:
         self.upper = sets.normal_scores(1.0) + 1e-12 * np.arange(len(shares))
         """The threshold above each category, from the mean of its set."""
         self.upper[sets.ends[1:] - 1] = np.inf
+        self._slack = MOST_SLACK
         self._found = np.zeros((len(Latent._fields), len(sets.sizes)))
+        Latent(*self._found).error[:] = 1.0
 
-    def latent(self, modelled: Array, expected: Array, boldness: float, rough: bool) -> Latent:
-        """Write the expectations of the sets' latent cells. Both arrays are flat."""
+    def latent(
+        self, modelled: Array, expected: Array, *, exact: bool = False, stretch: bool = False
+    ) -> Latent:
+        """Write the expectations of the sets' latent cells. Both arrays are flat.
+
+        With ``stretch``, each set's model first gets the gain that suits it best.
+        """
         from polyad.kernels.probit import latent
 
-        sets, found, slack = self.sets, self._found, ROUGH_SLACK if rough else SLACK
+        sets, last, found = self.sets, Latent(*self._found), self._found.copy()
+        informed = np.minimum(last.error / INFORMATIVE, 1) ** 3
+        limits = np.where(stretch & ~last.separated, MOST_GAIN**informed, 1.0)
         layout = sets.cells, sets.weights, sets.cuts, sets.ends
-        latent(modelled, *layout, self.upper, boldness, slack, found, expected)
-        return Latent(*found.copy())
+        slack = LEAST_SLACK if exact else self._slack
+        latent(modelled, *layout, self.upper, limits, slack, found, expected)
+        self._found, new = found, Latent(*found)
+        change = abs(new.likelihood.sum() - last.likelihood.sum()) / sets.totals.sum()
+        self._slack = min(max(SLACK_SHARE * change, LEAST_SLACK), MOST_SLACK)
+        return new
+
+    def shared_gains(self, modelled: Array, terms: Iterable[Term], shape: Sequence[int]) -> Array:
+        """A Newton step in gains that are a product of terms. ``shape`` has an entry for each set."""
+        latent = self.latent(modelled, np.empty(len(modelled)))
+        slope, bend, gains = np.zeros(shape), np.zeros(shape), np.ones(shape)
+        slope.ravel()[self.sets.numbers] = latent.slope * ~latent.separated
+        bend.ravel()[self.sets.numbers] = latent.bend * ~latent.separated
+        for term in terms:
+            step = margin(term, slope) / (margin(term, bend) + TINY)
+            slope -= step * bend
+            gains *= np.clip(1 + step, 1 / MOST_GAIN, MOST_GAIN)
+        return gains
 
 
 def expected(lower: Array, upper: Array, modelled: Array) -> tuple[Array, Array]:

@@ -55,6 +55,8 @@ class Adjustment(ABC):
     """The criterion of a model that explains nothing."""
     changing: tuple[str, ...] = ("additive._last",)
     """As for a ``Problem``."""
+    sweeps = 1
+    """How often the model sweeps on the same working data."""
 
     def __init__(self, additive: Additive) -> None:
         self.additive, weights = additive, additive.weights
@@ -140,6 +142,8 @@ class Adjusted(Problem):
         operand, work = self.adjustment.renewed(self.plan, state[: self._size], state[self._size :])
         self._inner = inner = self.plan.problem(operand)
         point = inner.sweep(state[: self._size])
+        for _ in range(self.adjustment.sweeps - 1):
+            point = inner.sweep(point.state)
         loss, higher = (work.criterion(point.loss[0] + own) for own in (0, point.rounding[0]))
         # Against the data themselves, it shows when components and offsets grow and cancel.
         sizes = point.sizes * np.sqrt(inner.total / (work.variation or self.total))

@@ -18,7 +18,8 @@ from polyad.adjust.sets import Sets
 from polyad.engine import State
 from polyad.linalg import Array
 
-NO_GAIN, STALL = 1e-4, 1e-9
+NO_GAIN = 1e-4
+"""Gains this near to one have done their part."""
 LOG_TWO_PI = float(np.log(2 * np.pi))
 
 
@@ -59,7 +60,8 @@ class Rescaling(Adjustment):
         super().__init__(self.joint if offsets.terms else offsets)
         self.absorbed = absorbed(self.joint.terms, values.ndim)
         self.term, self.kinds = term, kinds
-        self._hasty, self._arrived, self._boldness, self._highest = False, False, 1.0, -np.inf
+        self._arrived, self._gains = False, list[Term]()
+        """The terms whose product is the gain that a stage puts on the model before each sweep."""
         self.quantifiers: list[Quantifier] = []
         self.probit: Probit | None = None
         present = offsets.with_terms([term]).masses[0].ravel() > 0
@@ -79,7 +81,7 @@ class Rescaling(Adjustment):
         self._fixed = sum(float(q.sets.weights @ q.start**2) for q in self.quantifiers)
         self.changing += ("latest",) if self.additive.terms else ()
         if self.probit is not None:
-            self.changing += "_arrived", "_highest", "_boldness", "probit.upper", "probit._found"
+            self.changing += "_arrived", "probit._slack", "probit.upper", "probit._found"
 
     def drawn(self, rng: np.random.Generator) -> Array:
         """The start, with random values for the nominal categories that ignore their codes."""
@@ -104,11 +106,18 @@ class Rescaling(Adjustment):
         return [own.sets for own in self.quantifiers if own.kind == Kind.NOMINAL]
 
     def stages(self) -> Iterator[Adjustment]:
-        if self.probit is not None:
-            hasty = copy(self)
-            hasty._hasty = True
-            yield hasty
-            if hasty._arrived:
+        """Expected latent cells correct a set's scale only by its share of noise in each sweep.
+
+        So the model is first offered the best gain for each slab of the modes that tell the sets
+        apart, and then one for all. Where it takes them up, it is at the optimum.
+        """
+        by_slab: list[Term] = [(mode,) for mode in self.term]
+        for gains in filter(None, [by_slab, [()]] if self.probit else []):
+            stage = copy(self)
+            # The modes that are updated before that of the slabs need a second turn.
+            stage._gains, stage.sweeps = gains, 2 if gains is by_slab else 1
+            yield stage
+            if stage._arrived:
                 return
         yield self
 
@@ -117,11 +126,19 @@ class Rescaling(Adjustment):
         if additive.terms:
             target = modelled + added(offsets or additive.fitted(self.latest[0] - modelled))
         self.latest[0] = values = scaled = np.zeros(modelled.shape)
+        probit, gains = self.probit, np.ones(self.kinds.shape)
+        each = self._gains == [self.term]
+        if probit is not None and self._gains and not each:
+            gains = probit.shared_gains(target.ravel(), self._gains, gains.shape)
+            target = gains * target
         parts, scale = self._least_squares(target.ravel(), scaled.ravel())
         variation, likelihood = self.total, None
         criterion: Callable[[float], float] = float
-        if (probit := self.probit) is not None:
-            latent = probit.latent(target.ravel(), scaled.ravel(), self._boldness, self._hasty)
+        if probit is not None:
+            exact = not self._gains
+            latent = probit.latent(target.ravel(), scaled.ravel(), exact=exact, stretch=each)
+            gains.ravel()[probit.sets.numbers] *= latent.gain
+            self._arrived = abs(gains - 1).max() < NO_GAIN
             totals = probit.sets.totals
             fixed = sum(_squares(part.sets, scaled, target) for part in parts)
             likelihood = latent.likelihood.sum() - fixed / 2
@@ -131,10 +148,8 @@ class Rescaling(Adjustment):
                 criterion = partial(mul, 0.0)
             variation = self._fixed * scale**2 + totals @ (latent.variance + latent.error)
             parts.append(Part(Kind.PROBIT, probit.sets, None, probit.upper.copy(), latent))
-            if self._hasty:
-                self._hasten(scaled, probit.sets, latent, likelihood)
         if additive.terms:
-            offsets = additive.fitted(scaled - modelled)
+            offsets = additive.fitted(scaled - gains * modelled)
             values = scaled - added(offsets)
         carried = tuple(own[None] for own in offsets)
         return ScaledWork(
@@ -162,22 +177,6 @@ class Rescaling(Adjustment):
             parts.append(Part(own.kind, own.sets, scale / deviation))
         return parts, scale
 
-    def _hasten(self, scaled: Array, sets: Sets, latent: Latent, likelihood: float) -> None:
-        gain, shift = np.ones(self.kinds.shape), np.zeros(self.kinds.shape)
-        # Most models can scale a slab by itself, but none a fibre.
-        gain.ravel()[sets.numbers] = own = latent.gains(
-            sets.totals, self._boldness, len(self.term) != 1
-        )
-        shift.ravel()[sets.numbers] = (1 - own) * latent.mean
-        # Hasty sweeps have the same optimum if the gains vanish, but may stall on the way there.
-        self._highest = max(self._highest, likelihood)
-        stalled = self._highest - likelihood > STALL * self.total
-        self._arrived = abs(own - 1).max() < NO_GAIN and not stalled
-        if not self._fixed:
-            self._boldness = latent.boldness(sets.totals)
-        scaled *= gain
-        scaled += shift
-
     @property
     def null_likelihood(self) -> float:
         """The log-likelihood of a probit without components or offsets."""
@@ -190,8 +189,7 @@ class Rescaling(Adjustment):
         Its exponential is positive, and near the residual sum of squares of standardised data.
         """
         excess = -2 * (likelihood - self.null_likelihood)
-        follows = not self._hasty
-        return lambda loss: self.total * np.exp((excess + follows * (loss - before)) / self.total)
+        return lambda loss: self.total * np.exp((excess + loss - before) / self.total)
 
 
 def _squares(sets: Sets, scaled: Array, target: Array) -> float:

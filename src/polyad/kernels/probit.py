@@ -12,13 +12,23 @@ FAR = 1e100
 """Stands for the open end of the first and the last category."""
 MOST_STEPS = 60
 SMALL_MOVE = 0.7
+"""Only a step that reaches less far, in units of the noise or of a width, may be taken as linear."""
+MOST_SHRINKING = 0.8
+"""The share of its width that a category may lose in one step."""
+RIDGE = 1e-12
 
 
 @inner
 def _survey(
-    centred: Array, weights: Array, cuts: Array, upper: Array, cell: Array, system: Array
+    centred: Array,
+    gain: float,
+    weights: Array,
+    cuts: Array,
+    upper: Array,
+    cell: Array,
+    system: Array,
 ) -> tuple[float, float, float]:
-    """One set's log-likelihood, with its slope and curvature in a gain on the model.
+    """One set's log-likelihood, with its slope and curvature in a further gain on the model.
 
     ``cell`` gets each error and its slopes in both thresholds. ``system`` gets, by threshold, the
     gradient, the two bands of minus the Hessian, and that matrix's column for the gain.
@@ -30,7 +40,7 @@ def _survey(
         top = min(upper[k], FAR)
         pull = push = lower_bend = upper_bend = link = lower_gain = upper_gain = 0.0
         for i in range(np.uint64(cuts[k] - cuts[0]), np.uint64(cuts[k + 1] - cuts[0])):
-            m, w = centred[i], weights[i]
+            m, w = gain * centred[i], weights[i]
             low, high = bottom - m, top - m
             chance, exponent, below, above = interval(low, high)
             if w != weight or product < 1e-250:
@@ -58,39 +68,41 @@ def _survey(
 
 
 @inner
-def _newton(system: Array, count: int, ridge: float, step: Array) -> tuple[float, float, float]:
-    """Solve the tridiagonal system for rows 1 to ``count`` − 1, destroying it.
+def _eliminate(system: Array, count: int, ridge: float) -> tuple[float, float, float]:
+    """The forward pass through rows 1 to ``count`` − 1 of the tridiagonal system, in place.
 
-    Returns twice the gain of the step, and what the thresholds change in the slope and the
-    curvature of a gain on the model.
+    Returns twice the rise that the thresholds alone offer, and what they change in the slope and
+    the curvature of the gain.
     """
-    gain = slope = bend = link = carry = gradient = column = 0.0
+    rise = slope = bend = link = carry = gradient = column = 0.0
     for k in range(1, count):
         gradient, column = system[k, 0] + carry * gradient, system[k, 3] + carry * column
         inverse = 1 / max(system[k, 1] + ridge - carry * link, ridge)
         link = system[k, 2]
         system[k, 2] = carry = link * inverse
-        system[k, 0] = gradient * inverse
-        gain += gradient * gradient * inverse
+        system[k, 0], system[k, 3] = gradient * inverse, column * inverse
+        rise += gradient * gradient * inverse
         slope += gradient * column * inverse
         bend += column * column * inverse
-    step[0] = step[count] = move = 0.0
-    for k in range(count - 1, 0, -1):
-        step[k] = move = system[k, 0] + system[k, 2] * move
-    return gain, slope, bend
+    return rise, slope, bend
 
 
 @inner
-def _advance(upper: Array, step: Array) -> tuple[float, float]:
-    """Take a step in which no category loses most of its width. Also how far the full one goes."""
-    shrink = move = 0.0
-    for k in range(1, len(upper)):
-        move = max(move, abs(step[k]))
-        shrink = max(shrink, (step[k] - step[k + 1]) / (upper[k] - upper[k - 1]))
-    length = 0.8 / max(shrink, 0.8)
+def _advance(upper: Array, system: Array, growth: float, step: Array) -> tuple[float, float]:
+    """Move the thresholds to suit a model that grows by a share, as far as keeps them apart.
+
+    Returns the share of the ``step`` that was taken, and how far the whole one reaches.
+    """
+    step[0] = step[len(upper)] = move = shrink = 0.0
+    reach = abs(growth)
+    for k in range(len(upper) - 1, 0, -1):
+        step[k] = move = system[k, 0] + growth * system[k, 3] + system[k, 2] * move
+        reach = max(reach, abs(move - growth * upper[k - 1]))
+        shrink = max(shrink, (move - step[k + 1]) / (upper[k] - upper[k - 1]))
+    length = MOST_SHRINKING / max(shrink, MOST_SHRINKING)
     for k in range(len(upper)):
         upper[k] += length * step[k + 1]
-    return length, max(move, shrink)
+    return length, max(reach, shrink)
 
 
 @inner
@@ -103,26 +115,42 @@ def _maximise(
     room: Array,
     step: Array,
     slack: float,
-) -> tuple[float, float, float]:
-    """Newton's method on one set's thresholds. ``room[0, :, 0]`` gets the expected errors."""
+    limit: float,
+) -> tuple[float, float, float, float]:
+    """Newton's method on one set's thresholds and gain, in which the log-likelihood is concave.
+
+    Returns the gain, the log-likelihood, its slope and its curvature. ``room[0, :, 0]`` gets the
+    expected errors.
+    """
     cell, system = room[0], room[1]
-    before, length = -inf, 0.0
+    before, length, gain, change = -inf, 0.0, 1.0, 0.0
     for _ in range(MOST_STEPS):
-        total, slope, bend = _survey(centred, weights, cuts, upper, cell, system)
+        total, slope, bend = _survey(centred, gain, weights, cuts, upper, cell, system)
         if not total >= before:
             length *= 0.5
+            gain -= length * change
             for k in range(len(upper)):
                 upper[k] -= length * step[k + 1]
             continue
-        gain, more_slope, less_bend = _newton(system, len(upper), 1e-12 * mass, step)
-        before, (length, reach) = total, _advance(upper, step)
-        if gain * reach < slack * mass and reach < SMALL_MOVE:
+        rise, more_slope, less_bend = _eliminate(system, len(upper), RIDGE * mass)
+        slope, bend = slope + more_slope, max(bend - less_bend, 0.0) + RIDGE * mass
+        growth = min(max(1 + slope / bend, 1 / (limit * gain)), limit / gain) - 1
+        rise += growth * (2 * slope - growth * bend)
+        before, change, (length, reach) = (
+            total,
+            growth * gain,
+            _advance(upper, system, growth, step),
+        )
+        if rise * reach < slack * mass and reach < SMALL_MOVE:
             # So small a step is as good as linear, which saves another pass.
             for k in range(len(upper)):
                 for i in range(np.uint64(cuts[k] - cuts[0]), np.uint64(cuts[k + 1] - cuts[0])):
-                    cell[i, 0] += cell[i, 1] * step[k] + cell[i, 2] * step[k + 1]
-            return total + 0.5 * gain, slope + more_slope, bend - less_bend
-    return total, 0.0, 0.0
+                    own = change * centred[i]
+                    cell[i, 0] += cell[i, 1] * (step[k] - own) + cell[i, 2] * (step[k + 1] - own)
+            # Erring low: no later sweep could beat a likelihood that is too high.
+            return gain + change, total + rise * (0.5 - reach), slope, bend
+        gain += length * change
+    return gain, total, 0.0, 0.0
 
 
 @entry
@@ -133,7 +161,7 @@ def latent(
     cuts: Array,
     ends: Array,
     upper: Array,
-    boldness: float,
+    limits: Array,
     slack: float,
     found: Array,
     expected: Array,
@@ -141,9 +169,9 @@ def latent(
     """Move the ``upper`` thresholds to their optimum, and write the ``expected`` latent cells.
 
     The layout is that of ``Sets``, and thresholds are measured from the mean of a set's model.
-    The expected errors are multiplied by ``boldness``. Each set's column of ``found`` gets the
-    fields of ``Latent``, and must hold those of the last call. The log-likelihood of a cell may
-    be off by about ``slack`` on average.
+    That model gets the best gain that is within a factor of its entry in ``limits``. Each set's
+    column of ``found`` gets the fields of ``Latent``, and must hold those of the last call. The
+    log-likelihood of a cell may be off by about ``slack`` on average.
     """
     longest = 0
     for s in range(len(ends) - 1):
@@ -152,9 +180,9 @@ def latent(
     for s in range(len(ends) - 1):
         edges, thresholds = cuts[ends[s] : ends[s + 1] + 1], upper[ends[s] : ends[s + 1]]
         places, own = cells[edges[0] : edges[-1]], weights[edges[0] : edges[-1]]
-        mass = mean = variance = squares = information = 0.0
+        mass = mean = variance = squares = 0.0
         for i in range(len(own)):
-            centred[i] = modelled[places[i]]
+            centred[i] = modelled[np.uint64(places[i])]
             mass += own[i]
             mean += own[i] * centred[i]
         mean /= mass
@@ -165,12 +193,11 @@ def latent(
         stretch = sqrt((1 + variance / mass) / (1 + found[1, s]))
         for k in range(len(thresholds)):
             thresholds[k] *= stretch
-        found[3, s], found[4, s], found[5, s] = _maximise(
-            centred, own, mass, edges, thresholds, room, step, slack
+        gain, found[4, s], found[5, s], found[6, s] = _maximise(
+            centred, own, mass, edges, thresholds, room, step, slack, limits[s]
         )
         for i in range(len(own)):
-            expected[places[i]] = mean + centred[i] + boldness * room[0, i, 0]
-            information += own[i] * (room[0, i, 1] + room[0, i, 2])
+            expected[np.uint64(places[i])] = gain * (mean + centred[i]) + room[0, i, 0]
             squares += own[i] * room[0, i, 0] ** 2
-        found[0, s], found[1, s], found[2, s] = mean, variance / mass, squares / mass
-        found[6, s] = information / mass
+        found[0, s], found[1, s] = gain * mean, gain**2 * variance / mass
+        found[2, s], found[3, s] = squares / mass, gain
