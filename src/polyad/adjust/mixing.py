@@ -11,7 +11,7 @@ from polyad.linalg import Array
 STEEP = 0.01
 """While a step gains this share of the loss, the optimum is too far away for a linear model."""
 FORGIVEN = 4
-"""A refused sweep is as true a sample of the map as any, until more in a row show it has changed."""
+"""A refused sweep is a true sample of the map, until more in a row show that it has changed."""
 BRISK = 0.1
 """Once the gains fall by this factor a step, all that are left add up to less than the last."""
 

@@ -85,7 +85,7 @@ class Probit:
         return new
 
     def shared_gains(self, modelled: Array, terms: Iterable[Term], shape: Sequence[int]) -> Array:
-        """A Newton step in gains that are a product of terms. ``shape`` has an entry for each set."""
+        """A Newton step in gains that are a product of terms. ``shape`` is that of the sets."""
         latent = self.latent(modelled, np.empty(len(modelled)))
         slope, bend, gains = np.zeros(shape), np.zeros(shape), np.ones(shape)
         slope.ravel()[self.sets.numbers] = latent.slope * ~latent.separated

@@ -12,7 +12,7 @@ FAR = 1e100
 """Stands for the open end of the first and the last category."""
 MOST_STEPS = 60
 SMALL_MOVE = 0.7
-"""Only a step that reaches less far, in units of the noise or of a width, may be taken as linear."""
+"""Only a step that reaches less far, in units of the noise or of a width, counts as linear."""
 MOST_SHRINKING = 0.8
 """The share of its width that a category may lose in one step."""
 RIDGE = 1e-12
