@@ -28,14 +28,14 @@ class _LongMemory(Anderson):
     def __init__(self, problem: Problem, point: Point) -> None:
         super().__init__(problem, point)
         self._problem, self._steep, self._refused = problem, True, 0
-        self._run, self._before = 0, point.state
+        self._run, self._previous = 0, point.state
         self._best, self._gains = point.loss[0], list[float]()
 
     def propose(self, point: Point, negligible: Array) -> State | None:  # type: ignore[override]
         if self._steep:
             push = self._run / (self._run + 2)
-            state = tuple(own + push * (own - old) for own, old in zip(point.state, self._before))
-            self._before = point.state
+            state = tuple(own + push * (own - old) for own, old in zip(point.state, self._previous))
+            self._previous = point.state
             super().__init__(self._problem, point._replace(state=state))
             return state
         if len(self._gains) == 2 and self._gains[1] <= min(negligible[0], BRISK * self._gains[0]):
