@@ -50,6 +50,8 @@ class Anderson(Stepper):
     memory = 6
     momentum = 1.2
     """The share of its last step by which a start carries on. Above one, it gathers speed."""
+    turns = False
+    """Whether a mixture that lies behind is taken all the same."""
 
     def __init__(self, problem: Problem, point: Point) -> None:
         self._shapes = [array.shape[1:] for array in point.state]
@@ -96,7 +98,9 @@ class Anderson(Stepper):
         total = shares.sum(axis=1, keepdims=True)
         mixed = ((shares / (total + TINY))[:, None] @ self._outputs)[:, 0]
         now, last = _flatten(latest), self._moves[:, self._slot - 1]
-        ahead = (total[:, 0] > 0) & (np.vecdot((mixed - now) * self._metric, last) >= 0)
+        ahead = (total[:, 0] > 0) & (
+            (np.vecdot((mixed - now) * self._metric, last) >= 0) | self.turns
+        )
         if not ahead.all():
             mixed[~ahead] = (now + self.momentum * (now - self._before))[~ahead]
         self._input, self._before = mixed, now
