@@ -24,6 +24,8 @@ class _LongMemory(Anderson):
 
     memory = 40
     """Offsets and components trade off along many slow directions, and each needs its place."""
+    turns = True
+    """With so long a memory, a step back along the last move is often part of the best way."""
 
     def __init__(self, problem: Problem, point: Point) -> None:
         super().__init__(problem, point)
