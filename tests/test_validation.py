@@ -168,6 +168,10 @@ CASES = {
     "four modes": (Parafac(2, sample_mode=2), planted((5, 6, 9, 4), 2, noise=0.02).data.values),
     "compressed": (Parafac(3), planted((10, 150, 130), 3, congruence=0.6, noise=0.2).data.values),
     "strong": (Parafac(2), planted((8, 90, 80), 2, noise=0.01).data.values),
+    "autoscaled": (Parafac(2, preprocess="autoscale"), positive()),
+    "log, centred": (Parafac(2, preprocess=["log", "center"]), np.exp(positive((8, 90, 80)))),
+    "scaled": (Parafac(2, preprocess=polyad.Scale(0), sample_mode=2), positive()),
+    "scaled twice": (Parafac(2, preprocess=polyad.Scale((1, 2))), positive()),
     "nonneg": (Parafac(2, constraints="nonneg"), positive()),
     "orthogonal": (Parafac(2, constraints={0: "orthogonal"}), small(10, congruence=0).values),
     "sums": (
@@ -241,6 +245,16 @@ def test_grouped_jackknife_estimates_the_same_errors():
     assert len(grouped.replicates[1]) == 30
     errors = [result.table["standard_error"].mean() for result in (each, grouped)]
     assert errors[1] == pytest.approx(errors[0], rel=0.1)
+
+
+def test_autoscaled_resamples_are_fitted_together_as_they_would_be_apart(monkeypatch):
+    model, data = Parafac(2, preprocess="autoscale"), positive((12, 70, 65))
+    with monkeypatch.context() as patch:
+        patch.setattr("polyad.diagnostics.replicates.fit_quietly", None)
+        together = polyad.bootstrap(model, data, resamples=10).replicates[1]
+    monkeypatch.setattr("polyad.models.multilinear.resamples.MOST_STEPS", 1)
+    apart = polyad.bootstrap(model, data, resamples=10).replicates[1]
+    np.testing.assert_allclose(together, apart, atol=0.05 * apart.std("resample").mean().item())
 
 
 def test_intervals_of_mixing_components_show_only_their_span():

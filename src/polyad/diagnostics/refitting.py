@@ -1,4 +1,4 @@
-"""What a diagnostic needs to refit a model: checks, subsets of the cells, and quiet fits."""
+"""What a diagnostic needs to refit a model: its cells, subsets of them, and quiet fits."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -43,11 +43,6 @@ def fitted_cells(fit: Any, data: Any, what: str) -> Cells:
         raise InputError(f"{what} takes a fit, as model.fit(data) gives, not {type(fit).__name__}")
     checked = Cells.of if fit.model.cannot_stream() else cells_in_place
     return fit.working_cells(checked(fit._aligned(data, "the data"), fit.weights))
-
-
-def changes_data(model: Model[Any]) -> bool:
-    """Whether the components are fitted to anything but the data as they are."""
-    return bool(model.preprocess or model.offsets or model.scaling)
 
 
 def require_samples(cells: Cells, mode: int, needed: int, what: str) -> Array:

@@ -11,16 +11,19 @@ from polyad.cells import Cells
 from polyad.chunks import chunk_shape
 from polyad.constraints import Block
 from polyad.diagnostics.comparison import Group, families_of, match, shared_loadings
-from polyad.diagnostics.refitting import changes_data, fit_quietly, resampled, run_fits
+from polyad.diagnostics.refitting import fit_quietly, resampled, run_fits
 from polyad.diagnostics.squares import squares_by_level
 from polyad.linalg import Array, norms, solve_rows, unit_rows, without
 from polyad.models import Fit, ParalindFit
 from polyad.models.multilinear.resamples import may_rescale_levels, refit_resamples
+from polyad.operands import Dense
 from polyad.operands.nearby import nearby_pieces
-from polyad.operands.resampled import Resampled
+from polyad.operands.resampled import Resampled, Resamples
+from polyad.preprocess.relearning import Relearning
 
 LARGEST_BATCH = 50
 BATCH_NUMBERS = 2e7
+"""How many numbers the work on one batch may hold."""
 PRECISION = 1e-3
 """A refit stops when a step gains less than this share of what resampling is expected to gain."""
 MOST_STEPS = 500
@@ -38,10 +41,9 @@ class Replicates:
 def replicate(fit: Fit, cells: Cells, present: Array, counts: Array, workers: int) -> Replicates:
     """Refit from ``fit`` to each row of ``counts``: how often each present sample is drawn."""
     reference, families = shared_loadings(fit), families_of(fit)
-    plain = isinstance(fit, ParalindFit) and not changes_data(fit.model)
-    refitter = (_Batched if plain else _Refitter)(fit, cells, present, counts)
+    refitter = _refitter(fit, cells, present, counts)
     # The batches are the same for any number of workers, and so is the result.
-    tasks = np.array_split(counts, -(-len(counts) // _batch_size(cells, reference)))
+    tasks = np.array_split(counts, -(-len(counts) // _batch_size(fit, cells)))
     batches = run_fits(refitter, tasks, cells, workers)
     *parts, converged = (np.concatenate(parts) for parts in zip(*batches))
     found, loadings = dict(zip(reference, parts)), {}
@@ -59,12 +61,24 @@ def replicate(fit: Fit, cells: Cells, present: Array, counts: Array, workers: in
     return Replicates(reference, dict(sorted(loadings.items())), converged)
 
 
-def _batch_size(cells: Cells, reference: dict[int, Array]) -> int:
+def _refitter(fit: Fit, cells: Cells, present: Array, counts: Array) -> "_Refitter":
+    model = fit.model
+    steps = Relearning.of(model.preprocess, fit.labels, fit._sample)
+    if isinstance(fit, ParalindFit) and steps and not (model.offsets or model.scaling):
+        return _Batched(fit, cells, present, counts, steps)
+    return _Refitter(fit, cells, present, counts)
+
+
+def _batch_size(fit: Fit, cells: Cells) -> int:
     """How many resamples run together, within ``BATCH_NUMBERS``."""
-    shape, rank = chunk_shape(cells.values), max(map(len, reference.values()))
-    each = rank * (prod(shape) / max(shape) + 30 * sum(cells.labels.shape))
+    chunk, shape = chunk_shape(cells.values), cells.labels.shape
+    rank = max(map(len, shared_loadings(fit).values()))
+    # A contraction of one chunk, and the states that the engine remembers.
+    each = rank * (prod(chunk) / max(chunk) + 30 * sum(shape))
     if cells.observed is not None or cells.weights is not None:
-        each *= rank  # Every level then has a Gram matrix of its own.
+        each *= rank  # Every level has a Gram matrix of its own.
+    if fit.model.preprocess:
+        each += prod(shape) / shape[fit._sample]  # The mean sample.
     return int(np.clip(BATCH_NUMBERS / each, 1, LARGEST_BATCH))
 
 
@@ -99,43 +113,58 @@ class _Refitter:
 
 
 class _Batched(_Refitter):
-    """For PARAFAC and PARALIND of the data as they are, resamples run as one batch of starts."""
+    """For PARAFAC and PARALIND, resamples run as one batch of starts wherever they can."""
 
-    def __init__(self, fit: Any, cells: Cells, present: Array, counts: Array) -> None:
+    def __init__(
+        self, fit: Any, cells: Cells, present: Array, counts: Array, steps: Relearning
+    ) -> None:
         super().__init__(fit, cells, present, counts)
-        self.blocks = fit.model._blocks(cells)
+        self.steps, self.working = steps, fit.working_cells(cells)
+        working = self.working
+        self.blocks = fit.model._blocks(working)
         self.rescalable = may_rescale_levels(self.blocks[self.sample])
-        self.used = [own > 0 for own in cells.counts]
+        self.used = [own > 0 for own in working.counts]
         self.start = [factor[:, used] for factor, used in zip(self.reference.values(), self.used)]
-        self.squares = squares_by_level(cells.values, cells.weights, [self.sample])[0][present]
-        self.pieces = nearby_pieces(cells.operand(), self.start, self.sample)
+        self.squares = squares_by_level(working.values, working.weights, [self.sample])[0]
+        self.pieces = nearby_pieces(working.operand(), self.start, self.sample)
 
     def __call__(self, counts: Array) -> list[Array]:
-        if self.rescalable and self._keeps_every_level(counts):
-            operand = Resampled(self.cells.operand(), self.sample, counts, counts @ self.squares)
-            matrices = self.fit._dependencies()
-            found = refit_resamples(
-                operand, self.pieces, self.blocks, self.start, matrices, self.options.tol
-            )
-            if found is not None:
-                full = [np.full((len(counts), self.fit.rank, len(u)), np.nan) for u in self.used]
-                for whole, factor, used in zip(full, found, self.used):
-                    whole[..., used] = factor
-                return [*full, np.ones(len(counts), dtype=bool)]
-        return super().__call__(counts)
+        found = self._together(counts) if self.rescalable else None
+        if found is None:
+            return super().__call__(counts)
+        full = [np.full((len(counts), self.fit.rank, len(used)), np.nan) for used in self.used]
+        for whole, factor, used in zip(full, found, self.used):
+            whole[..., used] = factor
+        return [*full, np.ones(len(counts), dtype=bool)]
+
+    def _together(self, counts: Array) -> list[Array] | None:
+        if not self._keeps_every_level(counts):
+            return None
+        # An operand remembers its contractions, so each thread needs its own.
+        data, drawn = self.working.operand(), counts[:, self.used[self.sample][self.present]]
+        resamples: Resamples | None = None
+        if not self.steps.needed:
+            resamples = Resamples(self.sample, drawn, counts @ self.squares[self.present])
+        elif isinstance(data, Dense):
+            resamples = self.steps.resamples(data, drawn)
+        if resamples is None:
+            return None
+        operand, matrices = Resampled(data, resamples), self.fit._dependencies()
+        tol = self.options.tol
+        return refit_resamples(operand, self.pieces, self.blocks, self.start, matrices, tol)
 
     def _keeps_every_level(self, counts: Array) -> bool:
-        if self.cells.observed is None:
+        if self.working.observed is None:
             return True
         for mode in without(range(len(self.used)), self.sample):
-            seen = self.cells.seen(*sorted([self.sample, mode]))
+            seen = self.working.seen(*sorted([self.sample, mode]))
             seen = seen if self.sample < mode else seen.T
             if not (counts @ seen[self.present])[:, self.used[mode]].all():
                 return False
         return True
 
     def _refit(self, counts: Array) -> Fit:
-        if not self.rescalable:
+        if not self.rescalable or self.fit.model.preprocess:
             return super()._refit(counts)
         # Unlike a weight, this counts a repeated sample again when scores are orthogonal.
         others = without(range(self.cells.values.ndim), self.sample)

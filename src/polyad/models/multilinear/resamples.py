@@ -9,7 +9,6 @@ from polyad.engine import Auto, Point, Problem, Rule, State, StopReason, iterate
 from polyad.engine.problem import take
 from polyad.linalg import Array, unit_rows, without
 from polyad.models.multilinear.problem import Multilinear
-from polyad.operands import Compressed, Dense
 from polyad.operands.nearby import Piece, Pieced
 from polyad.operands.resampled import Resampled
 
@@ -73,23 +72,17 @@ def refit_resamples(
     None if they do not all settle quickly: one slow resample would hold up the rest.
     """
     estimated = [dependencies[mode] for mode, block in enumerate(blocks) if block.estimated]
-    start = [np.tile(array, (len(operand.roots), 1, 1)) for array in (*factors, *estimated)]
-    start[operand.sample] *= operand.roots
-    modes, total = range(len(blocks)), operand.data.total
+    resamples = operand.resamples
+    start = [np.tile(array, (len(resamples.counts), 1, 1)) for array in (*factors, *estimated)]
+    start[resamples.sample] *= np.sqrt(resamples.counts)[:, None]
     state: State | None = tuple(start)
-    if len(pieces) > 1:
-        state = _settled(operand.on(Pieced(pieces, total)), blocks, start, tol)
-        if state is not None and _stays(operand, blocks, state, factors, tol):
-            return list(state[: len(modes)])
-    elif pieces:
+    if pieces:
         # The slow part of a refit, in which components trade with each other, lies in their spans.
-        (values, bases), bound = pieces[0], [mode for mode in modes if blocks[mode].constraints]
-        core = Compressed(Dense(values), bases, total, bound)
-        start[: len(modes)] = map(core.lower, start, modes)
-        state = _settled(operand.on(core), blocks, start, tol)
-        state = state and (*map(core.lift, state, modes), *state[len(modes) :])
-    state = state and _settled(operand, blocks, state, tol)
-    return None if state is None else list(state[: len(modes)])
+        stand_in = Resampled(Pieced(pieces, operand.data.total), resamples)
+        state = _settled(stand_in, blocks, start, tol)
+    if state and not (len(pieces) > 1 and _stays(operand, blocks, state, factors, tol)):
+        state = _settled(operand, blocks, state, tol)
+    return None if state is None else list(state[: len(blocks)])
 
 
 def _stays(
@@ -99,10 +92,10 @@ def _stays(
 
     What a stand-in misses lies outside the spans, where one sweep gains nearly all there is.
     """
-    pairs = without(zip(state, factors), operand.sample)
+    pairs = without(zip(state, factors), operand.resamples.sample)
     nearness = sum(np.vecdot(unit_rows(own), unit_rows(start)).sum(axis=1) for own, start in pairs)
     chosen = np.argsort(nearness)[:PROBES]
-    probe, before = operand.on(operand.data, chosen), take(state, chosen)
+    probe, before = Resampled(operand.data, operand.resamples.take(chosen)), take(state, chosen)
     first = probe.residual(before[: len(blocks)])
     last = Multilinear(probe, blocks).sweep(before).loss
     return bool((first - last).sum() <= tol * (last - probe.excess).sum())
