@@ -3,7 +3,8 @@
 python -m benchmarks.commands [--shapes NAME,...] [--limit SECONDS] [TASK ...]
 
 A peer makes one default call and writes nothing; Polyad runs ten starts and writes its report and
-tables. Where there is no peer, the script only loads the data.
+tables. Where there is no peer, the script only loads the data. Workbooks get a tenth of the
+samples.
 """
 
 import argparse
@@ -43,6 +44,11 @@ PEERS = {
         LOAD + "from pymcr.mcr import McrAR; X = X.reshape(-1, X.shape[-1])\n"
         "McrAR().fit(X, ST=np.random.default_rng(0).random((rank, X.shape[1])))",
     ),
+    "Shifted": (
+        "tensortools",
+        LOAD + "from tensortools.cpwarp import fit_shifted_cp\n"
+        "fit_shifted_cp(X.swapaxes(1, 2).copy(), rank, max_shift_axis0=0.15)",
+    ),
     "rank": ("TensorLy", TENSORLY + "for r in (-1, 0, 1): tl.parafac(X, rank + r, mask=mask)"),
     "info": ("xarray", FORMATS["netCDF"][3]),
     "eem": (
@@ -70,7 +76,8 @@ def prepared(task, shape, folder):
     sizes, rank, missing = SHAPES[shape]
     if task in FORMATS:
         file, write, *_ = FORMATS[task]
-        write(study((*sizes[:2], prod(sizes[2:]))), folder / file)
+        samples = -(-sizes[0] // 10) if "Excel" in task else sizes[0]
+        write(study((samples, sizes[1], prod(sizes[2:]))), folder / file)
         return f"info {file}", file
     if task == "eem":
         polyad.eem.write_example(folder / "study", sizes[0])
@@ -124,7 +131,7 @@ def main():
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("tasks", nargs="*", default=list(TASKS))
-    parser.add_argument("--limit", type=float, default=15.0)
+    parser.add_argument("--limit", type=float, default=10.0)
     parser.add_argument("--shapes", type=lambda text: text.split(","), default=list(SHAPES)[:2])
     given, known = parser.parse_args(), {}
     if unknown := {*given.tasks} - {*TASKS} | {*given.shapes} - {*SHAPES}:

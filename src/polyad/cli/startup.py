@@ -14,9 +14,9 @@ def prepare() -> None:
     """Set up a new process for one command. A program that calls ``main`` is left as it is."""
     if "xarray" in sys.modules:
         return
-    # The libraries leave very many objects that stay. Collections while they load, full ones
-    # later, and those at exit would go through them all.
-    gc.set_threshold(20_000, 50, 1000)
+    # The libraries leave very many objects that stay. Full collections, and those at exit, would
+    # go through them all.
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
     atexit.register(gc.freeze)
     # Where Dask is installed, xarray loads it, its scheduler and much of SciPy, only to ask whether
     # an array is Dask's. Python takes a module that is None for one that is not installed.
