@@ -1,5 +1,6 @@
 """Exports, and the commands on other people's files."""
 
+from datetime import datetime
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from test_command_line import run  # noqa: F401
 
 import polyad
 from polyad.io.tables import frame, write_csv
+from polyad.io.xlsx import write_workbook
 
 ODD = ["=1+1", "<b>", "$x^{$", "../a", "#N/A", "a\x07b", "_x0041_", "001", "two\nlines"]
 MODES = ("../=" + "long" * 20, "../=" + "LONG" * 20, "tid [µs]")
@@ -41,6 +43,26 @@ def test_a_workbook_holds_no_formula(fit, tmp_path):
     _, *rows = book.worksheets[0].values
     assert [openpyxl.utils.escape.unescape(row[0]) for row in rows] == ODD
     np.testing.assert_allclose([row[1:] for row in rows], fit.scores, rtol=1e-14)
+
+
+def test_every_kind_of_cell_comes_back_from_a_workbook(tmp_path, monkeypatch):
+    monkeypatch.setattr("polyad.io.xlsx._SHEET_ROWS", 2)
+    numbers = np.random.default_rng(0).normal(size=(3, 30)) * 10.0 ** np.arange(-150, 150, 10)
+    table = pd.DataFrame(numbers, pd.Index([" a & b ", "試料", "]]>"], name="name")).assign(
+        gaps=[np.nan, -np.inf, 1.5],
+        flag=[True, False, True],
+        whole=[-3, 0, 10**15],
+        day=pd.to_datetime(["2024-02-29 13:14:15", None, "1900-01-02 00:00:00"]),
+    )
+    write_workbook({"long": table}, tmp_path / "a.xlsx")
+    book = openpyxl.load_workbook(tmp_path / "a.xlsx")
+    assert [(own.title, own.freeze_panes) for own in book] == [("long", "A2"), ("long_2", "A2")]
+    header, first, second, again, third = (row for sheet in book for row in sheet.values)
+    assert header == again == ("name", *table.columns)
+    assert [row[:31] for row in (first, second, third)] == list(table.iloc[:, :30].itertuples())
+    assert first[31:] == (None, True, -3, datetime(2024, 2, 29, 13, 14, 15))
+    assert second[31:] == ("-inf", False, 0, None) and first[32] is True
+    assert third[31:] == (1.5, True, "1000000000000000", "1900-01-02 00:00:00")
 
 
 def test_matlab_gets_the_factors_and_their_labels(fit, tmp_path):

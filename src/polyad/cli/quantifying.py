@@ -22,7 +22,8 @@ from polyad.cli.result import Result, calibration_data, rows
 from polyad.errors import InputError, UniquenessWarning
 from polyad.io.entry import Entry
 from polyad.io.saved import load
-from polyad.io.tables import frame, write_csv, write_workbook
+from polyad.io.tables import frame, write_csv
+from polyad.io.xlsx import write_workbook
 from polyad.labels import names_samples
 from polyad.models import Fit
 

@@ -12,7 +12,8 @@ import xarray as xr
 from polyad.errors import InputError
 from polyad.files import PathLike, replacing
 from polyad.io.matlab.values import cell_array
-from polyad.io.tables import descriptions, frame, safe_names, write_csv, write_workbook
+from polyad.io.tables import descriptions, frame, safe_names, write_csv
+from polyad.io.xlsx import write_workbook
 from polyad.linalg import Array
 from polyad.models import Fit
 

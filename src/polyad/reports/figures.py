@@ -27,8 +27,8 @@ SHEET = 40
 """The inches to draw on. Marks beyond them, such as those of a long legend, would be left out."""
 POINTS, PIXELS, DPI = 72, 96, 150
 """To the inch: the units of SVG, the pixels of a page, and those of the maps in a picture."""
-MOST_POINTS = 1500
-"""Curves and markers with more points than this are smaller and quicker as pixels."""
+MOST_POINTS = 15_000
+"""Curves of more points, where a marker counts for ten, are smaller and quicker as pixels."""
 MOST_LANDSCAPES = 8
 # Text stays text, so that the browser's fonts draw what Matplotlib's lack. A fixed salt gives the
 # same page each time, and a fixed place for titles spares measuring the ticks once more.
@@ -128,7 +128,10 @@ def _picture(draw: Callable[..., Any]) -> Picture:
     ax.locator_params(nbins=5)
     draw(ax=ax)
     with_legend(ax, above=True)
-    if sum(line.get_xydata().size // 2 for line in ax.lines) > MOST_POINTS:  # type: ignore[union-attr]
+    points = [
+        len(line.get_path()) * (1 if line.get_marker() == "None" else 10) for line in ax.lines
+    ]
+    if sum(points) > MOST_POINTS:
         for artist in (*ax.lines, *ax.collections):
             artist.set_rasterized(True)
     side = SHEET * POINTS
