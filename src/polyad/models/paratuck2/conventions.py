@@ -8,7 +8,8 @@ from polyad.constraints import Block
 from polyad.engine import State
 from polyad.linalg import Array, norms
 from polyad.models.conventions import by_size, distinctions
-from polyad.models.paratuck2.core import slab_cores, slabs_are_free
+from polyad.models.paratuck2.core import slab_cores
+from polyad.models.paratuck2.slabs import slabs_are_free
 from polyad.models.tucker.conventions import Solution
 
 BALANCING_ROUNDS = 60

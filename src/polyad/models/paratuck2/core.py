@@ -1,12 +1,11 @@
 """The core D_k H E_k of each slab k."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
-from polyad.constraints import Block, NonNeg
+from polyad.constraints import Block
 from polyad.engine import State
-from polyad.linalg import TINY, Array, identity, per_level, solve_rows, times_rows
+from polyad.linalg import Array, identity, solve_rows
+from polyad.models.paratuck2.slabs import Slabs
 from polyad.models.tucker.core import Core, Derivatives
 from polyad.models.tucker.equations import CoreEquations, Layout
 
@@ -15,11 +14,6 @@ def slab_cores(parameters: State) -> Array:
     """D_k H E_k, as (start, row, column, slab)."""
     shared, left, right = parameters
     return shared[..., None] * left[:, :, None] * right[:, None]
-
-
-def slabs_are_free(sides: Sequence[Block]) -> bool:
-    """Whether each slab's D and E can exchange a positive factor, whatever other slabs do."""
-    return all(isinstance(own, NonNeg) for own in sides[0].constraints)
 
 
 class Rescaled(Core):
@@ -70,45 +64,10 @@ class Rescaled(Core):
     def with_weights(
         self, parameters: State, matrix: Array, target: Array, penalty: float
     ) -> State:
-        """The parameters with better D and E.
-
-        Each slab has local minima of its own, between which signs would have to change. So each
-        also tries a fresh start, and keeps the better end.
-        """
-        kept = self._alternated(parameters, matrix, target, penalty)
-        if not slabs_are_free(self.sides):
-            return kept
-        shared, left, right = kept
-        drawn = self._rng.standard_normal(right.shape) * abs(right).mean(axis=2, keepdims=True)
-        fresh: State = shared, left, np.where(self.sides[1].signed[:, None], abs(drawn), drawn)
-        for _ in range(2):
-            fresh = self._alternated(fresh, matrix, target, penalty)
-        before, after = (self.slab_gains(own, matrix, target) for own in (kept, fresh))
-        # The factor that D and E can exchange stays as it was, as mixing needs.
-        ratio = np.sqrt(((right**2).sum(axis=1) + TINY) / ((fresh[2] ** 2).sum(axis=1) + TINY))
-        ratio = np.copysign(np.where(right.any(axis=1), ratio, 1.0), (right * fresh[2]).sum(axis=1))
-        better, ratio = (after > before + 1e-12 * abs(before))[:, None], ratio[:, None]
-        ratio = np.where(better, ratio, 1.0)
-        return (
-            shared,
-            np.where(better, fresh[1] / ratio, left),
-            np.where(better, fresh[2] * ratio, right),
-        )
-
-    def _alternated(self, parameters: State, matrix: Array, target: Array, penalty: float) -> State:
-        """The best D for E, and then the best E for that D."""
-        updated = list(parameters)
-        for side, block in enumerate(self.sides):
-            slopes = self._slopes(tuple(updated), side)
-            gram = slopes @ per_level(matrix) @ slopes.mT * (1 + penalty * identity(block.rank))
-            own = (slopes @ target.mT[..., None])[..., 0].mT
-            updated[side + 1] = block.update(gram, own, updated[side + 1])[0]
-        return tuple(updated)
-
-    def slab_gains(self, parameters: State, matrix: Array, target: Array) -> Array:
-        """By how much each start lowers the loss of each slab."""
-        cells = slab_cores(parameters).reshape(len(parameters[0]), len(self.live), -1)
-        return (cells * (2 * target - times_rows(matrix, cells))).sum(axis=1)
+        """The parameters with better D and E."""
+        shared, left, right = parameters
+        slabs = Slabs(self.sides, shared, matrix, target, penalty)
+        return (shared, *slabs.improved(left, right, self._rng))
 
     def derivatives(self, parameters: State) -> Derivatives:
         local = []

@@ -13,6 +13,7 @@ from polyad.linalg import Array, khatri_rao, per_level
 from polyad.models.multilinear.problem import ROUNDING
 from polyad.models.paratuck2.conventions import balanced_slabs
 from polyad.models.paratuck2.core import Rescaled, slab_cores
+from polyad.models.paratuck2.slabs import Slabs
 from polyad.models.projection import Projection
 from polyad.models.tucker.core_fit import CoreFit
 from polyad.models.tucker.fit import by_slab
@@ -134,9 +135,12 @@ class _NewSlabs(Problem):
         self._system = per_level(operand.gram(held, 0)), operand.contract(held, 0)
         self.core, self.total = core, operand.total or 1.0
 
+    def _gains(self, state: State) -> Array:
+        return Slabs(self.core.sides, state[0], *self._system, 0.0).gains(*state[1:])
+
     def sweep(self, state: State) -> Point:
         state = self.core.with_weights(state, *self._system, 0.0)
-        loss = self.total - self.core.slab_gains(state, *self._system).sum(axis=1)
+        loss = self.total - self._gains(state).sum(axis=1)
         # Starts must not merge: each slab takes its own best.
         sizes = np.sqrt(abs(np.hstack(state[1:])).reshape(len(loss), -1))
         return Point(
@@ -155,7 +159,7 @@ class _NewSlabs(Problem):
             np.repeat(drawn[..., None], slabs, 2),
         )
         ended = settled(self, Als(), state, PROJECTION_RULE)
-        best = self.core.slab_gains(ended.state, *self._system).argmax(axis=0)
+        best = self._gains(ended.state).argmax(axis=0)
         found = [own[best, :, np.arange(slabs)].T for own in ended.state[1:]]
         found = balanced_slabs(found, self.core.sides, np.ones(left.shape[1]))
         cores = slab_cores((shared, found[0][None], found[1][None])).reshape(-1, slabs)

@@ -1,23 +1,22 @@
 """The normal equations of a mode's loadings and of the core. They are exact under any weights."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from math import prod
 
 import numpy as np
 
-from polyad.linalg import Array, product
+from polyad.linalg import Array, per_level, product
 from polyad.models.tucker.products import (
     Factors,
-    View,
-    crossed,
     expanded,
     grams,
-    reduced,
     slab_products,
     transformed,
     triangle,
 )
+from polyad.models.tucker.view import View, crossed, over_chunks, reduced
+from polyad.operands import Data, Dense
 from polyad.operands.weighted import pair_places
 
 
@@ -51,17 +50,29 @@ def _pair_products(factor: Array, constant: bool) -> Array:
     return pairs.sum(axis=2, keepdims=True) if constant else pairs
 
 
-def loading_gram(view: View, factors: Factors, core: Array, mode: int) -> Array:
-    """The Gram matrix for the loadings of ``mode``."""
-    if (mask := view.mask) is None:
+def loading_equations(view: View, factors: Factors, core: Array, mode: int) -> list[Array]:
+    """The Gram matrix and the target for the loadings of ``mode``."""
+    if view.mask is not None and view.mask.streamed:
+        axes = (None, mode, None, None), (None, None, mode)
+        return over_chunks(view.operand, partial(_chunk_equations, mode), factors, core, *axes)
+    return [_loading_gram(view.mask, factors, core, mode), view.target(factors, core, mode)]
+
+
+def _chunk_equations(mode: int, chunk: Data, factors: Factors, core: Array) -> list[Array]:
+    gram, target = loading_equations(View(chunk), factors, core, mode)
+    return [np.broadcast_to(per_level(gram), (*target.mT.shape, target.shape[1])), target]
+
+
+def _loading_gram(mask: Dense | None, factors: Factors, core: Array, mode: int) -> Array:
+    if mask is None:
         return slab_products(transformed(core, grams(factors), mode), core, mode)
     constant = [other for other, size in enumerate(mask.shape) if size == 1 and other != mode]
     # Along a mode in which the weights are constant, only the factor's inner products matter.
     short = {m: triangle(f) if m in constant else f for m, f in factors.items()}
-    partial = expanded(core, short, mode)
+    design = expanded(core, short, mode)
     rows, columns, places = pair_places(core.shape[mode + 1])
-    pairs = partial.take(rows, mode + 1)
-    pairs *= partial.take(columns, mode + 1)
+    pairs = design.take(rows, mode + 1)
+    pairs *= design.take(columns, mode + 1)
     if constant:
         pairs = pairs.sum(axis=tuple(other + 1 for other in constant), keepdims=True)
     gram = crossed(mask, pairs, mode).mT[..., places]
@@ -99,13 +110,25 @@ class CoreEquations:
         mask, factors = self.mask, self.factors
         if mask is None:
             return lambda core: transformed(core, self.grams)
-        mode = min(factors, key=lambda m: factors[m].shape[1] ** 2 / mask.shape[m])
-        pairs = reduced(mask, {mode: _pair_products(factors[mode], mask.shape[mode] == 1)})
-        pairs, places = np.moveaxis(pairs, mode + 1, 1), pair_places(factors[mode].shape[1])[2]
+        if mask.streamed:
+            axes = None, *(None if mode in factors else mode for mode in range(len(mask.shape)))
+            return lambda core: over_chunks(mask, _weighed, factors, core, axes)[0]
+        return _weighing(mask, factors)
 
-        def times(core: Array) -> Array:
-            partial = np.moveaxis(expanded(core, factors, mode), mode + 1, 1)
-            rows = [np.einsum("sr...,sr...->s...", pairs[:, own], partial) for own in places]
-            return transformed(np.stack(rows, mode + 1), factors, mode)
 
-        return times
+def _weighing(mask: Dense, factors: Factors) -> Callable[[Array], Array]:
+    """The ``operator`` under weights. One pass over them serves any number of cores."""
+    mode = min(factors, key=lambda m: factors[m].shape[1] ** 2 / mask.shape[m])
+    pairs = reduced(mask, {mode: _pair_products(factors[mode], mask.shape[mode] == 1)})
+    pairs, places = np.moveaxis(pairs, mode + 1, 1), pair_places(factors[mode].shape[1])[2]
+
+    def times(core: Array) -> Array:
+        design = np.moveaxis(expanded(core, factors, mode), mode + 1, 1)
+        rows = [np.einsum("sr...,sr...->s...", pairs[:, own], design) for own in places]
+        return transformed(np.stack(rows, mode + 1), factors, mode)
+
+    return times
+
+
+def _weighed(mask: Dense, factors: Factors, core: Array) -> list[Array]:
+    return [_weighing(mask, factors)(core)]

@@ -28,8 +28,8 @@ from polyad.models.tucker.fit import TuckerFit, free_parameters
 from polyad.models.tucker.newton import mixing_modes
 from polyad.models.tucker.plan import CorePlan, require_room
 from polyad.models.tucker.problem import Structure
-from polyad.models.tucker.products import View, reduced
 from polyad.models.tucker.solve import Start
+from polyad.models.tucker.view import View, reduced
 from polyad.operands import Data
 
 

@@ -16,8 +16,9 @@ from polyad.linalg import Array, identity, khatri_rao, norms, times_rows
 from polyad.models.multilinear.newton import MOST_DIRECT_UNKNOWNS, STEP_OVERHEAD
 from polyad.models.multilinear.tangent import Tangent
 from polyad.models.tucker.core import Core
-from polyad.models.tucker.equations import CoreEquations, loading_gram
-from polyad.models.tucker.products import Factors, View, transformed
+from polyad.models.tucker.equations import CoreEquations, loading_equations
+from polyad.models.tucker.products import Factors, transformed
+from polyad.models.tucker.view import View
 
 MOST_ENTRIES = 3e7
 
@@ -171,7 +172,7 @@ class _Mode:
         basis: Array,
     ) -> None:
         self.block, self.mode, self._factor, self._basis = block, mode, factors[mode], basis
-        gram, target = loading_gram(view, factors, core, mode), view.target(factors, core, mode)
+        gram, target = loading_equations(view, factors, core, mode)
         if not block.linear:
             # The pull towards the exact update, unlike the gradient, vanishes at an optimum.
             target = times_rows(gram, block.update(gram, target, self._factor)[0])

@@ -14,8 +14,9 @@ from polyad.models.multilinear.solve import EXACT_SEARCH_COST
 from polyad.models.options import Options
 from polyad.models.plan import F, Plan
 from polyad.models.tucker.problem import Structure
-from polyad.models.tucker.products import View, expanded
+from polyad.models.tucker.products import expanded
 from polyad.models.tucker.solve import DRAWS_A_START, Start, solve
+from polyad.models.tucker.view import View
 from polyad.operands import Data
 from polyad.operands.compressed import SPARE_DIRECTIONS
 

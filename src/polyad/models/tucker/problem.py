@@ -11,17 +11,17 @@ from polyad.engine import Point, Problem, State
 from polyad.linalg import TINY, Array, identity, norms, per_level, product, times_rows
 from polyad.models.multilinear.problem import GRAM_LOSS_SHARE, PENALTIES, ROUNDING
 from polyad.models.tucker.core import Core
-from polyad.models.tucker.equations import CoreEquations, loading_gram
+from polyad.models.tucker.equations import CoreEquations, loading_equations
 from polyad.models.tucker.newton import core_newton_cost, core_newton_step
 from polyad.models.tucker.products import (
     Factors,
-    View,
     along,
     grams,
     slab_products,
     transformed,
     triangle,
 )
+from polyad.models.tucker.view import View
 
 POWER_STEP_COST = 1e7
 MOST_POWER_STEPS = 6
@@ -85,8 +85,7 @@ class CoreProblem(Problem):
         parameters = self.core.updated(parameters, equations, penalty)
         core, parts = self.core.value(parameters), []
         for mode, block in self.blocks.items():
-            gram = loading_gram(self.view, factors, core, mode)
-            target = self.view.target(factors, core, mode)
+            gram, target = loading_equations(self.view, factors, core, mode)
             stiff = gram * (1 + penalty * identity(block.rank)) if penalty else gram
             factor = block.update(stiff, target, factors[mode])[0]
             factors[mode] = self._revived(factor, gram, block)
@@ -158,8 +157,8 @@ class Subspaces(CoreProblem):
 
     @cached_property
     def _power_steps(self) -> int:
-        """With several reduced modes, further steps need no pass. They pay where a pass is dear."""
-        steps = 1 + int(self.sweep_cost() / POWER_STEP_COST) * (len(self.blocks) > 1)
+        """With all modes reduced, further steps need no pass. They pay where a pass is dear."""
+        steps = 1 + int(self.sweep_cost() / POWER_STEP_COST) * (not self.core.layout.whole)
         return min(steps, MOST_POWER_STEPS)
 
     def sweep(self, state: State, penalty: float = 0.0) -> Point:
@@ -168,8 +167,8 @@ class Subspaces(CoreProblem):
             for _ in range(self._power_steps):
                 # Of all bases, the polar factor stays nearest to the last one, as momentum needs.
                 powered = self.view.powered(factors, mode)
-                left, energy, right = np.linalg.svd(powered, full_matrices=False)
-                factors[mode] = left @ right
+                left, energy, right = np.linalg.svd(powered.mT, full_matrices=False)
+                factors[mode] = right.mT @ left.mT
         core = self.view.projected(factors, mode)
         flat = core.reshape(len(core), -1)
         explained = np.vecdot(flat, flat)

@@ -13,7 +13,8 @@ from polyad.models.multilinear.solve import EXACT_SEARCH_COST
 from polyad.models.options import Options
 from polyad.models.tucker.momentum import Momentum
 from polyad.models.tucker.problem import CoreProblem, Structure, orthonormal
-from polyad.models.tucker.products import View, along, slab_products
+from polyad.models.tucker.products import along, slab_products
+from polyad.models.tucker.view import View
 from polyad.operands import Compressed, Data, Dense, compress
 
 CLEAR_GAP = 1.5
