@@ -19,7 +19,6 @@ def slab_cores(parameters: State) -> Array:
 class Rescaled(Core):
     """The parameters are H, and D and E as (start, component, slab)."""
 
-    gains_from_levelling = True
     changing = ("_rng",)
 
     def __init__(self, left: Block, right: Block) -> None:

@@ -17,6 +17,7 @@ from polyad.models.options import Options
 from polyad.models.paratuck2.conventions import standardise
 from polyad.models.paratuck2.core import Rescaled
 from polyad.models.paratuck2.fit import SLABS, Paratuck2Fit, paratuck2_parameters
+from polyad.models.paratuck2.starts import paratuck2_starts
 from polyad.models.record import Record, cell_arrays
 from polyad.models.tucker.core import MOST_DIRECT_CELLS
 from polyad.models.tucker.core_fit import loading_arrays, mixing_array
@@ -24,7 +25,7 @@ from polyad.models.tucker.model import impossible
 from polyad.models.tucker.newton import mixing_modes
 from polyad.models.tucker.plan import CorePlan, require_room
 from polyad.models.tucker.problem import Structure
-from polyad.models.tucker.solve import Start
+from polyad.models.tucker.starts import Start
 from polyad.operands import Data
 
 
@@ -86,7 +87,7 @@ class Paratuck2(Model[Paratuck2Fit]):
         core = Rescaled(*(Block(cells.axis(SLABS), rank, bound[SLABS]) for rank in self.ranks))
         start = given_loadings(init, cells, ranks)
         begin = start if isinstance(start, str) else Start(start, _parameters_of(init, cells))
-        return Paratuck2Plan(self, cells, Structure(blocks, core), options, begin)
+        return Paratuck2Plan(self, cells, Structure(blocks, core), options, begin, paratuck2_starts)
 
 
 def _parameters_of(init: Any, cells: Cells) -> State | None:

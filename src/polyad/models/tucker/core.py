@@ -45,8 +45,6 @@ class Core(ABC):
     """Whether it can take up any mixing of the components."""
     unpatterned = False
     """Whether every cell is estimated."""
-    gains_from_levelling = False
-    """Whether half of the starts should come from data whose directions are equally strong."""
     scalable = True
     """Whether its first array can carry the scale of the data."""
     changing: tuple[str, ...] = ()

@@ -28,7 +28,7 @@ from polyad.models.tucker.fit import TuckerFit, free_parameters
 from polyad.models.tucker.newton import mixing_modes
 from polyad.models.tucker.plan import CorePlan, require_room
 from polyad.models.tucker.problem import Structure
-from polyad.models.tucker.solve import Start
+from polyad.models.tucker.starts import Start, informed_starts
 from polyad.models.tucker.view import View, reduced
 from polyad.operands import Data
 
@@ -154,7 +154,7 @@ class Tucker(Model[TuckerFit]):
         require_enough_cells(cells, free_parameters(ranks, sizes, pattern))
         start = given_loadings(init, cells, ranks)
         begin = start if isinstance(start, str) else Start(start, _core_of(init, layout, used))
-        return TuckerPlan(self, cells, Structure(blocks, core), options, begin)
+        return TuckerPlan(self, cells, Structure(blocks, core), options, begin, informed_starts)
 
 
 def impossible(

@@ -15,7 +15,8 @@ from polyad.models.options import Options
 from polyad.models.plan import F, Plan
 from polyad.models.tucker.problem import Structure
 from polyad.models.tucker.products import expanded
-from polyad.models.tucker.solve import DRAWS_A_START, Start, solve
+from polyad.models.tucker.solve import Starter, solve
+from polyad.models.tucker.starts import DRAWS_A_START, Start
 from polyad.models.tucker.view import View
 from polyad.operands import Data
 from polyad.operands.compressed import SPARE_DIRECTIONS
@@ -30,9 +31,10 @@ class CorePlan(Plan[F]):
     structure: Structure
     options: Options
     start: str | Start
+    starter: Starter
 
     def search(self, operand: Data, monitor: Monitor | None) -> Search:
-        return solve(operand, self.structure, self.options, self.start, monitor)
+        return solve(operand, self.structure, self.options, self.start, self.starter, monitor)
 
     def problem(self, operand: Data) -> Problem:
         return self.structure.problem(View(operand))

@@ -1,0 +1,85 @@
+"""PARATUCK2's default starts: the best of many random ones, on few directions and few slabs."""
+
+import numpy as np
+
+from polyad.constraints import Axis, Block
+from polyad.engine import State
+from polyad.linalg import Array
+from polyad.models.paratuck2.core import Rescaled
+from polyad.models.paratuck2.slabs import slabs_are_free
+from polyad.models.sampling import leverages, representatives
+from polyad.models.tucker.equations import CoreEquations
+from polyad.models.tucker.problem import CoreProblem, Structure
+from polyad.models.tucker.products import transformed
+from polyad.models.tucker.starts import DRAWS_A_START, Spectra, joined, random_starts, screened
+from polyad.models.tucker.view import View
+from polyad.operands import Dense
+
+SCREENED_SLABS = 30
+"""Several times as many as determine A, B and H."""
+WIDENING_ROUNDS = 4
+POOLS = [0.5, 0.0]
+
+
+def paratuck2_starts(
+    rough: CoreProblem, spectra: Spectra, starts: int, rng: np.random.Generator
+) -> State:
+    """Half come from data whose directions are made equally strong.
+
+    That keeps starts from settling before the weak directions have had a say, but also gives
+    noise more of one.
+    """
+    found = []
+    for share, levelling in zip((starts - starts // 2, starts // 2), POOLS):
+        if share:
+            small, back = _within_leading(rough, spectra, levelling)
+            few = _few_slabs(small)
+            state = screened(few, random_starts(few, starts * DRAWS_A_START, rng), share)
+            factors, rest = small.structure.split(
+                state if few is small else _widened(small, state, rng)
+            )
+            found.append((*(f @ back[m] if m in back else f for m, f in factors.items()), *rest))
+    return joined(*found)
+
+
+def _within_leading(
+    rough: CoreProblem, spectra: Spectra, levelling: float
+) -> tuple[CoreProblem, dict[int, Array]]:
+    """The problem on each free mode's leading directions, and the ways back.
+
+    Each direction is divided by that power of its energy, which free loadings can take up.
+    """
+    down, back = {}, {}
+    for mode, block in rough.blocks.items():
+        if not block.constraints:
+            energy, directions = (own[: block.rank] for own in spectra[mode])
+            strengths = (energy[:, None] + 1e-12) ** levelling
+            down[mode], back[mode] = (directions / strengths)[None], directions * strengths
+    data = Dense(transformed(rough.view.operand.values[None], down)[0])
+    return CoreProblem(View(data, data.total, rough.view.bases), rough.structure), back
+
+
+def _few_slabs(problem: CoreProblem) -> CoreProblem:
+    """The problem on slabs that stand for all, if there are many and no constraint links them."""
+    values, core = problem.view.operand.values, problem.core
+    assert isinstance(core, Rescaled)
+    rows = values.reshape(-1, values.shape[2]).T
+    chosen = representatives(leverages(rows, len(core.live)), SCREENED_SLABS)
+    if chosen is None or not slabs_are_free(core.sides):
+        return problem
+    places, scales = chosen
+    data, axis = Dense(values.take(places, 2) * scales), Axis.plain(len(places))
+    fewer = Rescaled(*(Block(axis, side.rank, side.constraints) for side in core.sides))
+    return CoreProblem(View(data, data.total, problem.view.bases), Structure(problem.blocks, fewer))
+
+
+def _widened(problem: CoreProblem, state: State, rng: np.random.Generator) -> State:
+    """A, B and H of the state, with the D and E that suit each slab of the problem."""
+    (factors, (shared, left, right)), core = problem.structure.split(state), problem.core
+    assert isinstance(core, Rescaled)
+    system = core.system(CoreEquations(problem.view, factors, core.layout))
+    like = rng.integers(right.shape[2], size=core.layout.slabs)
+    parameters: State = shared, left[..., like], right[..., like]
+    for _ in range(WIDENING_ROUNDS):
+        parameters = core.with_weights(parameters, *system, 0.0)
+    return (*factors.values(), *parameters)
