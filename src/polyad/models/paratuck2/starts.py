@@ -4,56 +4,61 @@ import numpy as np
 
 from polyad.constraints import Axis, Block
 from polyad.engine import State
-from polyad.linalg import Array
+from polyad.linalg import Array, unit_rows
 from polyad.models.paratuck2.core import Rescaled
 from polyad.models.paratuck2.slabs import slabs_are_free
 from polyad.models.sampling import leverages, representatives
 from polyad.models.tucker.equations import CoreEquations
 from polyad.models.tucker.problem import CoreProblem, Structure
 from polyad.models.tucker.products import transformed
-from polyad.models.tucker.starts import DRAWS_A_START, Spectra, joined, random_starts, screened
+from polyad.models.tucker.starts import Spectra, joined, random_starts, screened
 from polyad.models.tucker.view import View
 from polyad.operands import Dense
 
+LEVELLED = (True, False, True, False)
+"""For each generation, whether its data have their directions made equally strong.
+
+That keeps starts from settling before the weak directions have had a say, but it also gives noise
+more of one.
+"""
+DRAWS, STEPS = 8, 12
+"""Each start is the best of so many draws, after so many steps."""
 SCREENED_SLABS = 30
 """Several times as many as determine A, B and H."""
 WIDENING_ROUNDS = 4
-POOLS = [0.5, 0.0]
 
 
 def paratuck2_starts(
     rough: CoreProblem, spectra: Spectra, starts: int, rng: np.random.Generator
 ) -> State:
-    """Half come from data whose directions are made equally strong.
+    """The best of each of a few generations, whose draws inherit A or B from an earlier start.
 
-    That keeps starts from settling before the weak directions have had a say, but also gives
-    noise more of one.
+    A local minimum often has one of the two nearly right, and that makes the other easy to find.
     """
-    found = []
-    for share, levelling in zip((starts - starts // 2, starts // 2), POOLS):
-        if share:
-            small, back = _within_leading(rough, spectra, levelling)
-            few = _few_slabs(small)
-            state = screened(few, random_starts(few, starts * DRAWS_A_START, rng), share)
-            factors, rest = small.structure.split(
-                state if few is small else _widened(small, state, rng)
-            )
-            found.append((*(f @ back[m] if m in back else f for m, f in factors.items()), *rest))
+    found: list[State] = []
+    for levelled, places in zip(LEVELLED, np.array_split(range(starts), min(starts, len(LEVELLED)))):
+        small, back = _within_leading(rough, spectra, levelled)
+        few = _few_slabs(small)
+        state = random_starts(few, DRAWS * len(places), rng)
+        for mode, parents in enumerate(joined(*found[::-1])[:2]):
+            heirs = state[mode][mode::2]
+            own = parents @ np.linalg.pinv(back[mode]) if mode in back else parents
+            heirs[:] = unit_rows(own)[np.arange(len(heirs)) % len(own)]
+        state = screened(few, state, len(places), STEPS)
+        factors, rest = small.structure.split(state if few is small else _widened(small, state, rng))
+        found.append((*(f @ back[m] if m in back else f for m, f in factors.items()), *rest))
     return joined(*found)
 
 
 def _within_leading(
-    rough: CoreProblem, spectra: Spectra, levelling: float
+    rough: CoreProblem, spectra: Spectra, levelled: bool
 ) -> tuple[CoreProblem, dict[int, Array]]:
-    """The problem on each free mode's leading directions, and the ways back.
-
-    Each direction is divided by that power of its energy, which free loadings can take up.
-    """
+    """The problem on each free mode's leading directions, and the ways back."""
     down, back = {}, {}
     for mode, block in rough.blocks.items():
         if not block.constraints:
             energy, directions = (own[: block.rank] for own in spectra[mode])
-            strengths = (energy[:, None] + 1e-12) ** levelling
+            strengths = np.sqrt(energy[:, None] + 1e-12) if levelled else 1.0
             down[mode], back[mode] = (directions / strengths)[None], directions * strengths
     data = Dense(transformed(rough.view.operand.values[None], down)[0])
     return CoreProblem(View(data, data.total, rough.view.bases), rough.structure), back

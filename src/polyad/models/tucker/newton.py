@@ -71,7 +71,7 @@ def core_newton_step(
     matrix, target = core.system(CoreEquations(view, factors, layout))
     slope = (target - times_rows(matrix, layout.flat(value)[..., core.live].mT)).mT[..., None]
     local, shared = core.derivatives(parameters)
-    rows = np.concatenate([*turns, shared @ images * slab_roots[..., None]], axis=2)
+    rows = _side_by_side([*turns, shared @ images * slab_roots[..., None]])
     slabs = _Slabs(local @ images * slab_roots[..., None], local @ slope, rows, damping)
 
     modes, edge = [], 0
@@ -110,7 +110,7 @@ def mixing_modes(core: Core) -> list[int] | None:
     units = {axis: identity(rank)[None] for axis, rank in enumerate(layout.ranks, 1)}
     images = np.arange(prod(layout.ranks)) == core.live[:, None]
     local, shared = core.derivatives(parameters)
-    rows = np.concatenate([*turning_derivatives(grid, units), shared @ images], axis=2)
+    rows = _side_by_side([*turning_derivatives(grid, units), shared @ images])
     slabs = _Slabs(local @ images, local[..., :1], rows, np.array([1e-12]))
     values, directions = np.linalg.eigh(slabs.curvature[0])
     moving = norms(directions[:, values < 1e-10]) > 1e-3
@@ -135,23 +135,31 @@ class _Slabs:
     """The system of the common unknowns, at unit scale, less what each slab can do on its own."""
 
     def __init__(self, local: Array, slope: Array, rows: Array, damping: Array) -> None:
-        self.scale, self._lengths = _nonzero(norms(_joined(rows))), _nonzero(norms(local))
-        rows, local = rows / self.scale[:, None, :, None], local / self._lengths[..., None]
+        lengths = _nonzero(norms(local))[..., None]
+        local = local / lengths
         own = local @ local.mT + damping[:, None, None, None] * identity(local.shape[2])
-        coupling = np.concatenate([local @ rows.mT, slope / self._lengths[..., None]], axis=3)
-        self._answers = np.linalg.solve(own, coupling)
-        taken = _joined(coupling.mT)[:, :-1] @ _joined(self._answers.mT).mT
-        self.whole = _joined(rows) @ _joined(rows).mT
-        self.curvature, self.pull = self.whole - taken[..., :-1], taken[..., -1:]
+        # With a root of its inverse, what the slabs take is one product of a matrix with itself.
+        root = np.linalg.inv(np.linalg.cholesky(own))
+        self._root, self._slope = root / lengths.mT, root @ (slope / lengths)
+        coupling, whole = root @ local @ rows, _stacked(rows).mT @ _stacked(rows)
+        self.scale = _nonzero(np.sqrt(whole.diagonal(0, 1, 2)))
+        self._coupling = coupling = coupling / self.scale[:, None, None]
+        self.whole = whole / self.scale[:, None] / self.scale[..., None]
+        self.curvature = self.whole - _stacked(coupling).mT @ _stacked(coupling)
+        self.pull = _stacked(coupling).mT @ _stacked(self._slope)
 
     def step(self, common: Array) -> Array:
         """Each slab's own step, given the common one."""
-        answers = self._answers
-        return (answers[..., -1] - (answers[..., :-1] @ common[:, None])[..., 0]) / self._lengths
+        return (self._root.mT @ (self._slope - self._coupling @ common[:, None]))[..., 0]
 
 
-def _joined(rows: Array) -> Array:
-    return rows.swapaxes(1, 2).reshape(len(rows), rows.shape[2], rows.shape[1] * rows.shape[3])
+def _side_by_side(derivatives: list[Array]) -> Array:
+    """(start, slab, unknown, cell) derivatives as one array with the unknowns last."""
+    return np.ascontiguousarray(np.concatenate(derivatives, axis=2).mT)
+
+
+def _stacked(rows: Array) -> Array:
+    return rows.reshape(len(rows), rows.shape[1] * rows.shape[2], rows.shape[3])
 
 
 def _nonzero(lengths: Array) -> Array:

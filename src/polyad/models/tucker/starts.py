@@ -12,7 +12,7 @@ from polyad.models.tucker.problem import CoreProblem, orthonormal
 
 DRAWS_A_START = 4
 """Where the core has a pattern, a short run chooses each start among so many random ones."""
-SCREENING = Rule(tol=1e-5, max_iter=25)
+SCREENING_STEPS, SCREENING_TOL = 25, 1e-5
 
 Spectra = Mapping[int, tuple[Array, Array]]
 """For each reduced mode, the energies of its directions, strongest first, and those as rows."""
@@ -74,12 +74,12 @@ def informed_starts(
         if not block.constraints:
             leading = spectra[mode][1][: block.rank]
             state[place] = state[place] @ leading.T @ leading
-    return screened(rough, tuple(state), starts)
+    return screened(rough, tuple(state), starts, SCREENING_STEPS)
 
 
-def screened(problem: CoreProblem, state: State, count: int) -> State:
+def screened(problem: CoreProblem, state: State, count: int, steps: int) -> State:
     """The most promising of the starts, after a short run."""
-    found = settled(problem, Auto(), problem.anneal(state), SCREENING)
+    found = settled(problem, Auto(), problem.anneal(state), Rule(SCREENING_TOL, steps))
     return take(found.state, np.argsort(found.loss, kind="stable")[:count])
 
 
