@@ -1,6 +1,8 @@
 """Tucker models, against general solvers, planted cores and invariances."""
 
 import array_api_strict as xp
+import cloudpickle
+import dask
 import dask.array as da
 import numpy as np
 import pytest
@@ -11,7 +13,7 @@ from hypothesis import strategies as st
 from scipy.optimize import least_squares
 
 import polyad
-from polyad import InputError, Pattern, Tucker
+from polyad import InputError, Pattern, Tucker, chunks
 from polyad.models.tucker import core as cores
 from polyad.models.tucker import problem
 
@@ -135,6 +137,43 @@ def test_chunks_and_devices_give_the_loss_in_memory(model):
     expected = model.fit(data, starts=2).loss
     for other in da.from_array(data, 7), xp.asarray(data, device=xp.Device("device1")):
         assert model.fit(other, starts=2).loss == pytest.approx(expected, rel=1e-6)
+
+
+STREAMED = {
+    "surplus": (Tucker(3), 0.0, 1),
+    "surplus beside a whole mode": (Tucker({1: 3, 2: 3}), 0.0, 1),
+    "whole slabs in a chunk": (Tucker({1: 3, 2: 3}), 0.0, 0),
+    "gaps and constraints": (Tucker(3, constraints={1: "nonneg"}), 0.2, 1),
+    "gaps in a core without a matrix": (Tucker({0: 3, 2: 3}), 0.1, 1),
+    "paratuck2 with gaps": (polyad.Paratuck2((3, 2), constraints="nonneg"), 0.2, 2),
+}
+
+
+@pytest.mark.filterwarnings("ignore::polyad.ConvergenceWarning")
+@pytest.mark.parametrize("case", STREAMED)
+def test_chunks_take_the_steps_of_memory_and_only_small_matrices_travel(monkeypatch, case):
+    (model, missing, split), sizes, pieces = STREAMED[case], [], chunks._pieces
+    data = simulated((40, 40, 40), dict.fromkeys(range(3), 2), 0.3, missing, positive=True)[0]
+    if "without a matrix" in case:
+        monkeypatch.setattr(cores, "MOST_DIRECT_CELLS", 0)
+        monkeypatch.setattr(cores, "GRADIENT_STEPS", 1)
+    start = model.fit(data, starts=1, max_iter=2)
+    expected = model.fit(data, init=start, max_iter=3).loss
+
+    def measured(task, *rest):
+        found = pieces(task, *rest)
+        sizes.extend(len(cloudpickle.dumps(own)) for own in (task, found))
+        return found
+
+    monkeypatch.setattr(chunks, "_pieces", measured)
+    lazy = da.from_array(data, {split: 20})
+    with dask.config.set(scheduler="synchronous"):
+        fit = model.fit(lazy, init=start, max_iter=3)
+        if case == "surplus":
+            model.fit(lazy, starts=2, max_iter=1)
+    assert fit.loss == pytest.approx(expected, rel=1e-9) and fit.loss < start.loss
+    along_one_mode = 8 * 2 * 20 * 40
+    assert max(sizes) < along_one_mode
 
 
 def test_a_large_non_negative_core_fits_better_than_the_truth():

@@ -36,7 +36,9 @@ def paratuck2_starts(
     A local minimum often has one of the two nearly right, and that makes the other easy to find.
     """
     found: list[State] = []
-    for levelled, places in zip(LEVELLED, np.array_split(range(starts), min(starts, len(LEVELLED)))):
+    for levelled, places in zip(
+        LEVELLED, np.array_split(range(starts), min(starts, len(LEVELLED)))
+    ):
         small, back = _within_leading(rough, spectra, levelled)
         few = _few_slabs(small)
         state = random_starts(few, DRAWS * len(places), rng)
@@ -45,7 +47,9 @@ def paratuck2_starts(
             own = parents @ np.linalg.pinv(back[mode]) if mode in back else parents
             heirs[:] = unit_rows(own)[np.arange(len(heirs)) % len(own)]
         state = screened(few, state, len(places), STEPS)
-        factors, rest = small.structure.split(state if few is small else _widened(small, state, rng))
+        factors, rest = small.structure.split(
+            state if few is small else _widened(small, state, rng)
+        )
         found.append((*(f @ back[m] if m in back else f for m, f in factors.items()), *rest))
     return joined(*found)
 

@@ -16,10 +16,8 @@ from polyad.models.tucker.products import transformed
 MOST_DIRECT_CELLS = 300
 MOST_DIRECT_ENTRIES = 2e7
 """The entries that one start's matrices may have, over all slabs."""
-FEW_BOUNDED_CELLS = 30
 MOST_DIRECT_BOUNDED_CELLS = 64
 """A larger non-negative core without a pattern gains more from cheap steps than exact ones."""
-PIVOT_ROUNDS = 12
 GRADIENT_STEPS = 8
 
 
@@ -139,26 +137,8 @@ class Patterned(Core):
         gram, target = gram[..., own[:, None], own], target[:, own]
         if len(self._open) > 1:
             gram, target = _restricted(gram, target, self._open)
-        if self.nonneg and len(own) > FEW_BOUNDED_CELLS:
-            found = self._pivoted(gram, target, self.layout.flat(core)[..., self.live[own]] > 0)
-        else:
-            found = self._block.update(gram, target, target)[0]
+        found = self._block.update(gram, target, self.layout.flat(core)[..., self.live[own]].mT)[0]
         return (self.feasible(self._placed(found.mT)),)
-
-    def _pivoted(self, gram: Array, target: Array, loose: Array) -> Array:
-        """The non-negative solution, from the last one's zeros, which are nearly always right."""
-        found = np.empty(target.shape)
-        left: Array = np.arange(len(target))
-        for _ in range(PIVOT_ROUNDS):
-            found[left] = own = solve_rows(*_restricted(gram, target, loose))
-            pulled = target - times_rows(gram, own) > 1e-12 * abs(target)
-            wrong = np.where(loose, own.mT < 0, pulled.mT)
-            going = wrong.any(axis=(1, 2))
-            if not going.any():
-                return found
-            left, gram, target, loose = (a[going] for a in (left, gram, target, loose ^ wrong))
-        found[left] = self._block.update(gram, target, target)[0]
-        return found
 
     def _placed(self, values: Array) -> Array:
         flat = np.zeros((*values.shape[:2], np.prod(self.layout.ranks)))
@@ -167,11 +147,12 @@ class Patterned(Core):
 
     def _descended(self, core: Array, equations: CoreEquations) -> Array:
         """A few projected conjugate gradients, each with an exact line search."""
-        times, solver = equations.operator(), _unweighted_solver(equations, 0.0)
+        times = equations.operator()
+        solver = _unweighted_solver(equations, 0.0) if self.free else _diagonal_solver(equations)
         slope, direction, before = equations.target - times(core), np.zeros(core.shape), np.ones(1)
         for _ in range(GRADIENT_STEPS):
             loose = self.open & ((core > 0) | (slope > 0)) if self.nonneg else self.open
-            pull = solver(slope * loose) if self.free else slope * loose / _diagonal(equations)
+            pull = solver(slope * loose)
             size = _inner(pull, slope)
             direction, before = (pull + size / before * direction) * loose, size + TINY
             curved = times(direction)
@@ -209,9 +190,10 @@ def _inner(first: Array, second: Array) -> Array:
     return (first * second).sum(axis=tuple(range(1, first.ndim)), keepdims=True)
 
 
-def _diagonal(equations: CoreEquations) -> Array:
+def _diagonal_solver(equations: CoreEquations) -> Callable[[Array], Array]:
     squares = {m: gram * identity(gram.shape[1]) for m, gram in equations.grams.items()}
-    return transformed(np.ones(equations.target.shape), squares) + TINY
+    diagonal = transformed(np.ones(equations.target.shape), squares) + TINY
+    return lambda target: target / diagonal
 
 
 def _unweighted_solver(equations: CoreEquations, penalty: float) -> Callable[[Array], Array]:

@@ -67,7 +67,7 @@ def informed_starts(
     """Tucker's default starts, on the compressed data."""
     if rough.structure.free:
         return _leaning(rough, spectra, starts, rng)
-    if rough.core.free:
+    if rough.core.unpatterned:
         return random_starts(rough, starts, rng)
     state = list(random_starts(rough, starts * DRAWS_A_START, rng))
     for place, (mode, block) in enumerate(rough.blocks.items()):
