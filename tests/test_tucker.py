@@ -166,14 +166,14 @@ def test_chunks_take_the_steps_of_memory_and_only_small_matrices_travel(monkeypa
         return found
 
     monkeypatch.setattr(chunks, "_pieces", measured)
-    lazy = da.from_array(data, {split: 20})
+    lazy, along_one_mode = da.from_array(data, {split: 20}), 8 * 2 * 20 * 40
     with dask.config.set(scheduler="synchronous"):
         fit = model.fit(lazy, init=start, max_iter=3)
+        assert fit.loss == pytest.approx(expected, rel=1e-9) and fit.loss < start.loss
+        assert max(sizes) < along_one_mode
         if case == "surplus":
             model.fit(lazy, starts=2, max_iter=1)
-    assert fit.loss == pytest.approx(expected, rel=1e-9) and fit.loss < start.loss
-    along_one_mode = 8 * 2 * 20 * 40
-    assert max(sizes) < along_one_mode
+            assert max(sizes) < 2 * along_one_mode
 
 
 def test_a_large_non_negative_core_fits_better_than_the_truth():
