@@ -11,7 +11,7 @@ from scipy.optimize import least_squares
 import polyad
 from polyad import Center, InputError, Parafac
 from polyad.adjust.additive import Additive, added, apportioned
-from polyad.adjust.problem import Offsetting
+from polyad.adjust.offsetting import offsetting_of
 from polyad.models.identify.of_fit import cell_noise
 from polyad.models.options import Options
 from polyad.operands import Dense
@@ -154,13 +154,15 @@ def test_a_sweep_without_the_written_array_sees_the_same_data(terms, seed):
     rng, shape = np.random.default_rng(seed), (4, 3, 5)
     data, state = rng.standard_normal(shape), tuple(rng.random((1, 2, size)) for size in shape)
     plan = Parafac(2)._plan(Parafac(2).cells(data), Options(), None)
-    offsetting = Offsetting(data, Additive(terms, shape, None))
-    operand, written = offsetting.renewed(plan, state)[0], offsetting.work(plan.modelled(state)[0])
-    np.testing.assert_allclose(operand.values, written.values, atol=1e-12)
-    assert operand.total == pytest.approx(np.sum(written.values**2))
-    for mode in range(3):
-        wanted = Dense(written.values).contract(state, mode)
-        np.testing.assert_allclose(operand.contract(state, mode), wanted, atol=1e-12)
+    given = offsetting_of(data, Additive(terms, shape, None))
+    for offsetting in given, given.widened([*terms, (0, 1)]), given.widened([*terms, (1, 2)]):
+        weighted = offsetting_of(data, Additive(offsetting.additive.terms, shape, np.ones(shape)))
+        operand, written = offsetting.renewed(plan, state).data, weighted.renewed(plan, state).data
+        np.testing.assert_allclose(operand.values, written, atol=1e-10)
+        assert operand.total == pytest.approx(np.sum(written**2))
+        for mode in range(3):
+            wanted = Dense(written).contract(state, mode)
+            np.testing.assert_allclose(operand.contract(state, mode), wanted, atol=1e-10)
 
 
 def test_a_baseline_under_each_stretched_profile():

@@ -95,9 +95,14 @@ class Additive:
         return float(sum(np.vdot(own, own * mass) for own, mass in zip(parts, self.masses)))
 
     def fitted(self, values: Array) -> list[Array]:
-        """The terms whose sum is nearest to the values, which must all be finite."""
-        factors = [values] if self.weights is None else [values, self.weights]
-        return self.from_sums([margin(term, *factors) for term in self.terms])
+        """The terms whose sum is nearest to the values, which must all be finite.
+
+        With equal weights, they may have length one along the modes on which they are constant.
+        """
+        if self.weights is not None:
+            return self.from_sums([margin(term, values, self.weights) for term in self.terms])
+        sums = [margin(term, values) for term in self.terms]
+        return self.from_sums([s * (m * s.size / values.size) for s, m in zip(sums, self.masses)])
 
     def from_sums(self, sums: Sequence[Array]) -> list[Array]:
         """The same, given each term's ``margin`` of the weighted values."""

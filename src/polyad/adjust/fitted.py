@@ -10,7 +10,8 @@ import xarray as xr
 from polyad.adjust.additive import Additive, added, apportioned
 from polyad.adjust.held import Held, Modelling, Tabled
 from polyad.adjust.offsets import Offsets, stored_terms
-from polyad.adjust.problem import Offsetting, Work
+from polyad.adjust.offsetting import offsetting_of
+from polyad.adjust.problem import Work
 from polyad.adjust.rescaling import Rescaling
 from polyad.adjust.scaling import OptimalScaling
 from polyad.adjust.table import Table, Transformation
@@ -111,7 +112,7 @@ class Adjustments:
             weights = cells.observed * (1.0 if weights is None else weights)
         additive = Additive([term for term in self.terms if sample in term], values.shape, weights)
         if table is None or self.scaling is None:
-            return held.settled(Offsetting(values, additive), values), additive
+            return held.settled(offsetting_of(values, additive), values), additive
         own: Tabled | Rescaling
         if sample in table.term:
             kinds = self.scaling.kinds(cells.labels, new=True)

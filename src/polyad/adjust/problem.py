@@ -3,17 +3,18 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Protocol
 
 import numpy as np
 
-from polyad.adjust.additive import Additive, Term, absorbed, added
+from polyad.adjust.additive import Additive, Term, absorbed
 from polyad.adjust.mixing import LongMixing
-from polyad.adjust.raised import Raised
 from polyad.engine import Monitor, Point, Problem, Rule, Search, State, StopReason, search
 from polyad.linalg import Array
 from polyad.operands import Data, Dense, Weighted
+
+FINE_TOL = 1e-9
+"""A loss that has converged to this tolerance needs no pass over the data to confirm it."""
 
 
 class Sweeping(Protocol):
@@ -38,7 +39,8 @@ class Searching(Sweeping, Protocol):
 class Work:
     """The working data for one model, and the offsets that were taken off them."""
 
-    values: Array
+    data: Array | Dense
+    """An operand stands for values that have not been written."""
     offsets: list[Array]
     carried: State = ()
     """What the next sweep needs beside the model's state."""
@@ -46,6 +48,11 @@ class Work:
     """From the least-squares loss of another model on these values, a bound on its criterion."""
     variation: float | None = None
     """The sum of squares that there is to explain, if it is not the adjustment's total."""
+
+    @property
+    def values(self) -> Array:
+        """The working data as an array."""
+        return self.data.values if isinstance(self.data, Dense) else self.data
 
 
 class Adjustment(ABC):
@@ -71,60 +78,29 @@ class Adjustment(ABC):
     def work(self, modelled: Array, carried: State) -> Work:
         """The working data. Nothing is carried into the first sweep."""
 
-    def renewed(self, plan: Sweeping, state: State, carried: State) -> tuple[Data, Work]:
-        """The operand for a model's next sweep, and how to judge its result."""
+    def renewed(self, plan: Sweeping, state: State, carried: State = ()) -> Work:
+        """The working data for a model's next sweep."""
         modelled = plan.modelled(state)[0]
-        _require_finite(np.vdot(modelled, modelled))
-        work = self.work(modelled, carried)
-        return self.operand(work.values), work
+        require_finite(np.vdot(modelled, modelled))
+        return self.work(modelled, carried)
+
+    def misfit(self, plan: Sweeping, state: State, work: Work) -> float:
+        """Σ w e² of a model on some working data."""
+        errors = plan.modelled(state)[0]
+        errors -= work.values
+        return self.additive.squares(errors)
 
     def stages(self) -> Iterable["Adjustment"]:
         """The adjustments to settle in turn. Any before this one only serve to get near sooner."""
         return [self]
 
-    def operand(self, values: Array) -> Data:
+    def operand(self, values: Array | Dense) -> Data:
         """Values as the engine takes them."""
+        if isinstance(values, Dense):
+            return values
         if self._weights is None:
             return Dense(values)
         return Weighted(values if self._seen is None else values * self._seen, self._weights)
-
-
-class Offsetting(Adjustment):
-    """Data less the offsets that suit a model best. ``values`` is finite in the gaps too."""
-
-    def __init__(self, values: Array, additive: Additive) -> None:
-        super().__init__(additive)
-        self.means = additive.fitted(values)
-        self._values = values
-
-    @cached_property
-    def centred(self) -> Array:
-        """What the offsets alone leave."""
-        return added([self._values, *(-mean for mean in self.means)])
-
-    @cached_property
-    def total(self) -> float:  # type: ignore[override]
-        return self.additive.squares(self.centred)
-
-    def shared(self, plan: Sweeping, state: State) -> list[Array]:
-        """The terms that are nearest to a model."""
-        if self.additive.weights is None:
-            return self.additive.from_sums(plan.margins(state, self.additive.terms))
-        return self.additive.fitted(plan.modelled(state)[0])
-
-    def renewed(self, plan: Sweeping, state: State, carried: State = ()) -> tuple[Data, Work]:
-        additive = self.additive
-        if additive.weights is not None:
-            return super().renewed(plan, state, carried)
-        shared = self.shared(plan, state)
-        _require_finite(total := self.total + additive.size(shared))
-        # The working data stay unwritten: of this work only the defaults are read.
-        return Raised(Dense(self.centred), shared, total), Work(self.centred, self.means)
-
-    def work(self, modelled: Array, carried: State = ()) -> Work:
-        shared = self.additive.fitted(modelled)
-        offsets = [mean - own for mean, own in zip(self.means, shared)]
-        return Work(added([self.centred, *shared]), offsets)
 
 
 class Adjusted(Problem):
@@ -139,8 +115,8 @@ class Adjusted(Problem):
         self.changing = tuple(f"adjustment.{name}" for name in adjustment.changing)
 
     def sweep(self, state: State) -> Point:
-        operand, work = self.adjustment.renewed(self.plan, state[: self._size], state[self._size :])
-        self._inner = inner = self.plan.problem(operand)
+        work = self.adjustment.renewed(self.plan, state[: self._size], state[self._size :])
+        self._inner = inner = self.plan.problem(self.adjustment.operand(work.data))
         point = inner.sweep(state[: self._size])
         for _ in range(self.adjustment.sweeps - 1):
             point = inner.sweep(point.state)
@@ -156,7 +132,8 @@ class Adjusted(Problem):
         return own and (*own, *(np.sqrt(mass / self._inner.total)[None] for mass in masses))
 
 
-def _require_finite(squares: float) -> None:
+def require_finite(squares: float) -> None:
+    """Refuse a proposal that has overflowed."""
     if not np.isfinite(squares):
         raise np.linalg.LinAlgError  # The loop then sweeps from its last point.
 
@@ -173,7 +150,9 @@ def settle(
         if found.stop_reason != StopReason.CONVERGED:
             break
     state = plan.centred(state[:size], adjustment.absorbed)
-    work = adjustment.work(modelled := plan.modelled(state)[0], ())
-    modelled -= work.values
-    loss = np.array([work.criterion(adjustment.additive.squares(modelled))])
+    work, loss = adjustment.renewed(plan, state), found.loss
+    # The loss of the last sweep holds for the new offsets too, once these have stopped moving.
+    converged = found.stop_reason == StopReason.CONVERGED and rule.tol <= FINE_TOL
+    if not (converged and isinstance(work.data, Dense)):
+        loss = np.array([work.criterion(adjustment.misfit(plan, state, work))])
     return replace(found, state=state, loss=loss, iterations=np.array([steps]), growth=growth), work

@@ -5,21 +5,16 @@ from functools import cached_property
 
 from polyad.adjust.additive import added
 from polyad.linalg import Array
-from polyad.operands import Dense, Operand
+from polyad.operands import Dense
 
 
 class Raised(Dense):
     """Writing a large array costs more than a sweep over it, so contractions go term by term."""
 
     def __init__(self, base: Dense, parts: Sequence[Array], total: float) -> None:
-        Operand.__init__(self)
-        self.shape, self.size, self.split, self.space = (
-            base.shape,
-            base.size,
-            base.split,
-            base.space,
-        )
-        self.total, self._base, self._parts = total, base, [Dense(part) for part in parts]
+        super().__init__(base.values, total)
+        del self.values
+        self._base, self._parts = base, [Dense(part) for part in parts]
 
     @cached_property
     def values(self) -> Array:

@@ -6,7 +6,7 @@ from itertools import islice
 
 import numpy as np
 
-from polyad.adjust.problem import Offsetting
+from polyad.adjust.offsetting import Offsetting, offsetting_of
 from polyad.adjust.rescaling import Rescaling, ScaledWork
 from polyad.adjust.scaling import Kind
 from polyad.adjust.starts import FIRST_STEPS, GROWING, Searcher, Solution
@@ -62,7 +62,7 @@ class ScaledSearch:
             best = self._settled(self._fitted(self.rescaling.start, None)[len(first) :], best)
         if not best.final:
             # Other solutions may have come into view now that the data are on their proper scale.
-            held = self._squares(best)
+            held = self.rescaling.misfit(self.searcher.plan, best.found.state, best.work)
             better = [s for s in self._fitted(_scaled(best), 1) if s.loss < held * (1 - ALIKE)]
             best = self._settled(better, best)
         return self.searcher.finished(best, self.rescaling)
@@ -81,7 +81,7 @@ class ScaledSearch:
     def _fitted(self, values: Array, most: int | None) -> list[Solution]:
         """Distinct rough fits of some scaled values."""
         self.rescaling.latest[0], found = values, list[Solution]()
-        candidates = self.starter(self._rough, Offsetting(values, self.rescaling.joint))
+        candidates = self.starter(self._rough, offsetting_of(values, self.rescaling.joint))
         for solution, sure in islice(candidates, most):
             if solution.final:
                 return [solution]
@@ -97,10 +97,6 @@ class ScaledSearch:
             if not any(solution.final for solution in solutions):
                 solutions.append(self.searcher.settled(start.found, self.rescaling, FIRST_STEPS))
         return min(solutions, key=Solution.ranking)
-
-    def _squares(self, solution: Solution) -> float:
-        modelled = self.searcher.plan.modelled(solution.found.state)[0]
-        return self.rescaling.additive.squares(solution.work.values - modelled)
 
     def _tried(self, values: Array) -> Solution:
         return self._rough.settled(self._fitted(values, 1)[0].found, self.rescaling)

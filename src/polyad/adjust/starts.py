@@ -7,8 +7,9 @@ from math import prod
 
 import numpy as np
 
-from polyad.adjust.additive import Additive, Term, added, widest
-from polyad.adjust.problem import Adjusted, Adjustment, Offsetting, Searching, Work, settle
+from polyad.adjust.additive import Additive, Term, added
+from polyad.adjust.offsetting import Offsetting
+from polyad.adjust.problem import Adjusted, Adjustment, Searching, Work, settle
 from polyad.engine import Monitor, Rule, Search, State, StopReason
 from polyad.engine.loop import EXACT_SHARE
 from polyad.engine.search import AGREEMENT
@@ -132,9 +133,8 @@ class Searcher:
         for _ in range(MOST_NEW_SEARCHES):
             if best.final:
                 break
-            values = best.work.values
-            found = self.searched(adjustment, values)
-            held = adjustment.additive.squares(values - self.plan.modelled(best.found.state)[0])
+            found = self.searched(adjustment, best.work.values)
+            held = adjustment.misfit(self.plan, best.found.state, best.work)
             if found.stop_reason == StopReason.INTERRUPTED:
                 return self.settled(found, adjustment)
             if found.loss[found.winner] > held * (1 - 100 * AGREEMENT):
@@ -199,7 +199,8 @@ class Searcher:
         if not (options := [own for own in options if set(own) <= set(self.free)]):
             return state
         shown = plan.centred(state, options[0])
-        operand = centring(offsetting, options[0]).renewed(plan, shown)[0]
+        wider = centring(offsetting, options[0])
+        operand = wider.operand(wider.renewed(plan, shown).data)
         shown = plan.problem(operand).sweep(shown).state
         parts = zip(plan.centred(state, [mode]), shown, plan.centred(shown, [mode]))
         return tuple(own + (whole - centred) for own, whole, centred in parts)
@@ -207,11 +208,8 @@ class Searcher:
 
 def centring(offsetting: Offsetting, across: Term) -> Offsetting:
     """The same data, with an offset for each fibre along these modes."""
-    additive = offsetting.additive
-    fibres = widest(tuple(without(range(len(additive.shape)), mode)) for mode in across)
-    if fibres == additive.terms:
-        return offsetting
-    return Offsetting(offsetting.centred, additive.with_terms(fibres))
+    modes = range(len(offsetting.additive.shape))
+    return offsetting.widened([tuple(without(modes, mode)) for mode in across])
 
 
 def centrings(additive: Additive) -> list[Term]:

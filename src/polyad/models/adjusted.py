@@ -10,7 +10,8 @@ import numpy as np
 
 from polyad.adjust.additive import Additive, Term, absorbed
 from polyad.adjust.offsets import checked_terms, offset_arrays
-from polyad.adjust.problem import Adjustment, Offsetting
+from polyad.adjust.offsetting import Offsetting, offsetting_of
+from polyad.adjust.problem import Adjustment
 from polyad.adjust.rescaling import Rescaling, ScaledWork
 from polyad.adjust.scaled_starts import ScaledSearch, require_scalable
 from polyad.adjust.starts import Searcher, Solution, above_floor
@@ -60,7 +61,7 @@ class AdjustedFitting:
     def _with_offsets(
         self, plan: Plan[F], values: Array, additive: Additive, terms: list[Term], init: Any
     ) -> tuple[F, dict[Term, Array]]:
-        offsetting, searcher = _checked(Offsetting(values, additive)), self._searcher(plan)
+        offsetting, searcher = _checked(offsetting_of(values, additive)), self._searcher(plan)
         candidates = self._candidates(init, searcher, offsetting)
         if _is_given(init):
             solution = searcher.finished(next(candidates)[0], offsetting)
@@ -78,7 +79,7 @@ class AdjustedFitting:
         kinds = scaling.kinds(cells.labels)[np.ix_(*used)]
         rescaling = Rescaling(values, additive, term, kinds, scaling.knots)
         require_scalable(rescaling)
-        _checked(Offsetting(rescaling.start, rescaling.joint))
+        _checked(offsetting_of(rescaling.start, rescaling.joint))
         if isinstance(init, Fit) and init.labels.shape == cells.labels.shape and init.model.scaling:
             earlier = init._adjustments.with_offsets(init._modelled())
             rescaling.start = rescaling.work(self._on_operand(earlier)).scaled
@@ -89,7 +90,7 @@ class AdjustedFitting:
         )
         work = solution.work
         assert isinstance(work, ScaledWork)
-        total = Offsetting(work.scaled - set_means(rescaling, work), rescaling.joint).total
+        total = offsetting_of(work.scaled - set_means(rescaling, work), rescaling.joint).total
         offsets, moved = separate_means(rescaling, work, terms)
         table, found = (
             Table(table_arrays(rescaling, work, moved, cells), values.ndim),
@@ -159,11 +160,8 @@ class AdjustedFitting:
         self, plan: Plan[F], adjustment: Adjustment, solution: Solution, total: float
     ) -> F:
         """The model's own fit of the working data, judged against ``total``."""
-        operand, found = adjustment.operand(solution.work.values), solution.found
-
-        def squares() -> float:
-            return adjustment.additive.squares(solution.work.values - plan.modelled(found.state)[0])
-
+        operand, found = adjustment.operand(solution.work.data), solution.found
+        squares = partial(adjustment.misfit, plan, found.state, solution.work)
         if solution.work.criterion is not float:
             behind = found.loss / solution.loss if solution.loss else 1 + found.loss
             found = replace(found, loss=squares() * behind)
