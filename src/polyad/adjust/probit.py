@@ -99,8 +99,8 @@ class Probit:
 
 def expected(lower: Array, upper: Array, modelled: Array) -> tuple[Array, Array]:
     """The expectation and the log-probability of latent cells that lie between given bounds."""
-    from polyad.kernels.normal import expect
+    from polyad.kernels.normal import FAR, fill_intervals
 
-    errors, logs = np.empty((2, len(modelled)))
-    expect(lower, upper, modelled, errors, logs)
-    return modelled + errors, logs
+    chance, exponent, below, above = found = np.empty((4, len(modelled)))
+    fill_intervals(np.maximum(lower - modelled, -FAR), np.minimum(upper - modelled, FAR), found)
+    return modelled + (below - above), np.log(chance) + exponent

@@ -112,7 +112,8 @@ class Rescaling(Adjustment):
         apart, and then one for all. Where it takes them up, it is at the optimum.
         """
         by_slab: list[Term] = [(mode,) for mode in self.term]
-        for gains in filter(None, [by_slab, [()]] if self.probit else []):
+        offers: list[list[Term]] = [by_slab, [()]] if self.probit else []
+        for gains in filter(None, offers):
             stage = copy(self)
             # The modes that are updated before that of the slabs need a second turn.
             stage._gains, stage.sweeps = gains, 2 if gains is by_slab else 1

@@ -1,88 +1,119 @@
-"""Intervals of the standard normal distribution, without a call of exp, erfc or log in most."""
+"""Intervals of the standard normal distribution, in loops without calls or branches.
 
-from math import erfc, exp, factorial, log, pi, sqrt
+Those compile to vector instructions, which exp and erfc would prevent.
+"""
+
+from math import factorial, log, pi, sqrt
 
 import numpy as np
-from numpy.polynomial.hermite_e import hermevander
+from numpy.polynomial import chebyshev
+from scipy.special import erfcx
 
 from polyad.kernels.compiler import entry, inlined, inner
 from polyad.linalg import Array
 
-LOG_ROOT = 0.5 * log(2 * pi)
+ROOT = sqrt(2 * pi)
+LOG_ROOT = log(ROOT)
 NARROW = 0.25
 """Up to this reach of an interval, four terms of a series are exact to 1e-10."""
-FIRST, LAST, DENSITY = -9.0, 12.0, 16
-"""The range of the table, and its rows for each unit."""
-REMOTE = 8.0
-"""Intervals that begin beyond this are taken in logarithms."""
+BLOCK = 64
+"""Neighbouring cells mostly need the same one of the two formulas."""
+KNEE = 4.0
+"""Where Mills's ratio is split, so that a short polynomial covers all positive numbers."""
+FAR = 1e100
+"""Stands for an open end."""
 
 
-def _taylor_table() -> Array:
-    """Eight coefficients of the upper tail at each point. At both ends it is constant."""
-    points = np.arange(FIRST * DENSITY, LAST * DENSITY + 1) / DENSITY
-    density = np.exp(-0.5 * points**2 - LOG_ROOT)
-    density[[0, -1]] = 0.0
-    slopes = hermevander(points, 6) * [(-1) ** n / factorial(n) for n in range(1, 8)]
-    return np.column_stack([[erfc(x / sqrt(2)) / 2 for x in points], slopes * density[:, None]])
+def _mills_polynomial() -> Array:
+    """Mills's ratio times x + KNEE, to 1e-13, in powers of (x − KNEE) / (x + KNEE)."""
+    t = chebyshev.chebpts1(20)
+    x = KNEE * (1 + t) / (1 - t)
+    return chebyshev.cheb2poly(chebyshev.chebfit(t, (x + KNEE) * ROOT / 2 * erfcx(x / sqrt(2)), 19))
 
 
-TABLE = _taylor_table()
+MILLS = _mills_polynomial()
+EXPONENTIAL = np.array([1 / factorial(n) for n in range(12)])
 
 
 @inlined
-def _tail(x: float) -> tuple[float, float]:
-    """The upper tail and the density."""
-    x = min(max(x, FIRST), LAST)
-    row = np.uint64((x - FIRST) * DENSITY + 0.5)
-    d = x - (FIRST + row * (1 / DENSITY))
-    tail, slope = TABLE[row, 7], 0.0
-    for power in range(6, -1, -1):
-        slope = slope * d + tail
-        tail = tail * d + TABLE[row, power]
-    return tail, -slope
+def _mills(x: float) -> float:
+    """The upper tail over the density, for x ≥ 0."""
+    inverse = 1 / (x + KNEE)
+    t = (x - KNEE) * inverse
+    square, even, odd = t * t, MILLS[18], MILLS[19]
+    for power in range(16, -1, -2):
+        even, odd = even * square + MILLS[power], odd * square + MILLS[power + 1]
+    return (even + t * odd) * inverse
+
+
+@inlined
+def _decay(x: float) -> float:
+    """exp(−x) for x ≥ 0, as the 64th power of a series. Its error is below 1e-14."""
+    t = min(x, 50.0) * (-1 / 64)
+    square, even, odd = t * t, EXPONENTIAL[10], EXPONENTIAL[11]
+    for power in range(8, -1, -2):
+        even, odd = even * square + EXPONENTIAL[power], odd * square + EXPONENTIAL[power + 1]
+    result = even + t * odd
+    for _ in range(6):
+        result *= result
+    return result if x < 50 else 0.0
+
+
+@inlined
+def _is_narrow(low: float, high: float) -> bool:
+    return (high - low) * (abs(high + low) + 4) < 4 * NARROW
+
+
+@inlined
+def _narrow(low: float, high: float) -> tuple[float, float, float, float]:
+    """The integral is a series in Hermite polynomials of the middle."""
+    half, mid = 0.5 * (high - low), 0.5 * (high + low)
+    h, c = half * half, mid * mid
+    second = (c - 1) * (1 / 6)
+    fourth = ((c - 6) * c + 3) * (1 / 120)
+    sixth = (((c - 15) * c + 45) * c - 15) * (1 / 5040)
+    width = half * (1 + h * (second + h * (fourth + h * sixth)))
+    slope = h * (1 / 3 + h * ((c - 3) * (1 / 30) + h * ((c - 10) * c + 15) * (1 / 840)))
+    inverse = 1 / width
+    ends = (1 + h * (3 * second + h * (5 * fourth + 7 * h * sixth))) * inverse
+    mean = mid * (1 - slope * half * inverse)
+    return 2 * width, -0.5 * c - LOG_ROOT, 0.5 * (ends + mean), 0.5 * (ends - mean)
+
+
+@inlined
+def _wide(low: float, high: float) -> tuple[float, float, float, float]:
+    """Mirrored into the upper half, and in units of the highest density, nothing underflows."""
+    near, far = max(low, -high), max(high, -low)
+    peak = 0.5 * max(near, 0.0) ** 2
+    first, second = _decay(0.5 * near * near - peak), _decay(0.5 * far * far - peak)
+    tail = first * _mills(abs(near))
+    chance = (tail if near > 0 else ROOT - tail) - second * _mills(far)
+    inverse, mirrored = 1 / chance, low < -high
+    below, above = second if mirrored else first, first if mirrored else second
+    return chance, -peak - LOG_ROOT, below * inverse, above * inverse
 
 
 @inner
-def _mills(x: float) -> float:
-    """The upper tail over the density, far out."""
-    fraction = x
-    for term in range(14, 0, -1):
-        fraction = x + term / fraction
-    return 1 / fraction
-
-
-@inlined
-def interval(low: float, high: float) -> tuple[float, float, float, float]:
-    """The probability as a factor and an exponent, and each end's density over it."""
-    half, mid = 0.5 * (high - low), 0.5 * (high + low)
-    if half * (abs(mid) + 2) < NARROW:
-        # The integral is a series in Hermite polynomials of the middle.
-        h, c = half * half, mid * mid
-        second = (c - 1) * (1 / 6)
-        fourth = ((c - 6) * c + 3) * (1 / 120)
-        sixth = (((c - 15) * c + 45) * c - 15) * (1 / 5040)
-        width = half * (1 + h * (second + h * (fourth + h * sixth)))
-        slope = h * (1 / 3 + h * ((c - 3) * (1 / 30) + h * ((c - 10) * c + 15) * (1 / 840)))
-        inverse = 1 / width
-        ends = (1 + h * (3 * second + h * (5 * fourth + 7 * h * sixth))) * inverse
-        mean = mid * (1 - slope * half * inverse)
-        return 2 * width, -0.5 * c - LOG_ROOT, 0.5 * (ends + mean), 0.5 * (ends - mean)
-    # Mirrored so that the tail, which is known to all its digits, does the subtraction.
-    near, far, exponent = max(low, -high), max(high, -low), 0.0
-    if near > REMOTE:
-        first, second = 1.0, exp(0.5 * (near - far) * (near + far))
-        chance, exponent = _mills(near) - second * _mills(far), -0.5 * near * near - LOG_ROOT
-    else:
-        (chance, first), (beyond, second) = _tail(near), _tail(far)
-        chance -= beyond
-    inverse, mirrored = 1 / chance, low < -high
-    below, above = second if mirrored else first, first if mirrored else second
-    return chance, exponent, below * inverse, above * inverse
+def intervals(low: Array, high: Array, found: Array) -> None:
+    """The rows of ``found`` get each probability as a factor and an exponent, and the density of
+    each end over it. The ends must be finite."""
+    chance, exponent, below, above = found[0], found[1], found[2], found[3]
+    for first in range(0, len(low), BLOCK):
+        start, stop = np.uint64(first), np.uint64(min(first + BLOCK, len(low)))
+        narrow = 0
+        for i in range(start, stop):
+            narrow += _is_narrow(low[i], high[i])
+        if narrow < stop - start:
+            for i in range(start, stop):
+                chance[i], exponent[i], below[i], above[i] = _wide(low[i], high[i])
+        if narrow:
+            for i in range(start, stop):
+                old = chance[i], exponent[i], below[i], above[i]
+                new = _narrow(low[i], high[i]) if _is_narrow(low[i], high[i]) else old
+                chance[i], exponent[i], below[i], above[i] = new
 
 
 @entry
-def expect(lower: Array, upper: Array, modelled: Array, errors: Array, logs: Array) -> None:
-    """Each cell's expected latent error and log-probability, given the bounds of its category."""
-    for i in range(len(modelled)):
-        chance, exponent, below, above = interval(lower[i] - modelled[i], upper[i] - modelled[i])
-        errors[i], logs[i] = below - above, log(chance) + exponent
+def fill_intervals(low: Array, high: Array, found: Array) -> None:
+    """``intervals`` for callers in Python."""
+    intervals(low, high, found)

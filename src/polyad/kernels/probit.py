@@ -5,11 +5,9 @@ from math import inf, log, sqrt
 import numpy as np
 
 from polyad.kernels.compiler import entry, inner
-from polyad.kernels.normal import interval
+from polyad.kernels.normal import FAR, intervals
 from polyad.linalg import Array
 
-FAR = 1e100
-"""Stands for the open end of the first and the last category."""
 MOST_STEPS = 60
 SMALL_MOVE = 0.7
 """Only a step that reaches less far, in units of the noise or of a width, counts as linear."""
@@ -30,40 +28,47 @@ def _survey(
 ) -> tuple[float, float, float]:
     """One set's log-likelihood, with its slope and curvature in a further gain on the model.
 
-    ``cell`` gets each error and its slopes in both thresholds. ``system`` gets, by threshold, the
-    gradient, the two bands of minus the Hessian, and that matrix's column for the gain.
+    The first rows of ``cell`` get each error and its slopes in both thresholds. ``system`` gets, by
+    threshold, the gradient, the two bands of minus the Hessian, and its column for the gain.
     """
-    total = slope = bend = last_push = last_bend = last_gain = 0.0
-    # Probabilities of one weight are multiplied up, since a logarithm costs more than all else.
-    product, weight, bottom = 1.0, weights[0], -FAR
+    count, bottom = len(weights), -FAR
+    lows, highs, chances, exponents = cell[1, :count], cell[2, :count], cell[3], cell[4]
     for k in range(len(upper)):
         top = min(upper[k], FAR)
+        for i in range(np.uint64(cuts[k] - cuts[0]), np.uint64(cuts[k + 1] - cuts[0])):
+            lows[i], highs[i] = bottom - gain * centred[i], top - gain * centred[i]
+        bottom = top
+    intervals(lows, highs, cell[3:])
+    total = slope = bend = last_push = last_bend = last_gain = 0.0
+    # Probabilities of one weight are multiplied up, since a logarithm costs more than all else.
+    product, weight = 1.0, weights[0]
+    for i in range(count):
+        if weights[i] != weight or not 1e-250 < product < 1e250:
+            total += weight * log(product)
+            product, weight = 1.0, weights[i]
+        product *= chances[i]
+    for i in range(count):
+        m, w, error = gain * centred[i], weights[i], cell[5, i] - cell[6, i]
+        cell[0, i] = error
+        lows[i], highs[i] = cell[5, i] * (error - lows[i]), cell[6, i] * (highs[i] - error)
+        total += w * exponents[i]
+        slope += w * m * error
+        bend += w * m * m * (lows[i] + highs[i])
+    for k in range(len(upper)):
         pull = push = lower_bend = upper_bend = link = lower_gain = upper_gain = 0.0
         for i in range(np.uint64(cuts[k] - cuts[0]), np.uint64(cuts[k + 1] - cuts[0])):
             m, w = gain * centred[i], weights[i]
-            low, high = bottom - m, top - m
-            chance, exponent, below, above = interval(low, high)
-            if w != weight or product < 1e-250:
-                total += weight * log(product)
-                product, weight = 1.0, w
-            product *= chance
-            error = below - above
-            by_low, by_high = below * (error - low), above * (high - error)
-            cell[i, 0], cell[i, 1], cell[i, 2] = error, by_low, by_high
-            total += w * exponent
-            slope += w * m * error
-            bend += w * m * m * (by_low + by_high)
-            pull += w * below
-            push += w * above
-            link += w * below * above
-            lower_bend += w * by_low
-            upper_bend += w * by_high
-            lower_gain += w * m * by_low
-            upper_gain += w * m * by_high
+            pull += w * cell[5, i]
+            push += w * cell[6, i]
+            link += w * cell[5, i] * cell[6, i]
+            lower_bend += w * cell[1, i]
+            upper_bend += w * cell[2, i]
+            lower_gain += w * m * cell[1, i]
+            upper_gain += w * m * cell[2, i]
         # Row k is the threshold below category k, so the first is unused.
         system[k, 0], system[k, 1] = last_push - pull, last_bend + lower_bend + link
         system[k, 2], system[k, 3] = link, last_gain + lower_gain
-        last_push, last_bend, last_gain, bottom = push, upper_bend + link, upper_gain, top
+        last_push, last_bend, last_gain = push, upper_bend + link, upper_gain
     return total + weight * log(product), slope, bend
 
 
@@ -112,17 +117,17 @@ def _maximise(
     mass: float,
     cuts: Array,
     upper: Array,
-    room: Array,
+    cell: Array,
+    system: Array,
     step: Array,
     slack: float,
     limit: float,
 ) -> tuple[float, float, float, float]:
     """Newton's method on one set's thresholds and gain, in which the log-likelihood is concave.
 
-    Returns the gain, the log-likelihood, its slope and its curvature. ``room[0, :, 0]`` gets the
+    Returns the gain, the log-likelihood, its slope and its curvature. ``cell[0]`` gets the
     expected errors.
     """
-    cell, system = room[0], room[1]
     before, length, gain, change = -inf, 0.0, 1.0, 0.0
     for _ in range(MOST_STEPS):
         total, slope, bend = _survey(centred, gain, weights, cuts, upper, cell, system)
@@ -146,7 +151,7 @@ def _maximise(
             for k in range(len(upper)):
                 for i in range(np.uint64(cuts[k] - cuts[0]), np.uint64(cuts[k + 1] - cuts[0])):
                     own = change * centred[i]
-                    cell[i, 0] += cell[i, 1] * (step[k] - own) + cell[i, 2] * (step[k + 1] - own)
+                    cell[0, i] += cell[1, i] * (step[k] - own) + cell[2, i] * (step[k + 1] - own)
             # Erring low: no later sweep could beat a likelihood that is too high.
             return gain + change, total + rise * (0.5 - reach), slope, bend
         gain += length * change
@@ -176,7 +181,8 @@ def latent(
     longest = 0
     for s in range(len(ends) - 1):
         longest = max(longest, cuts[ends[s + 1]] - cuts[ends[s]])
-    room, centred, step = np.empty((2, longest, 4)), np.empty(longest), np.empty(longest + 1)
+    cell, system = np.empty((7, longest)), np.empty((longest, 4))
+    centred, step = np.empty(longest), np.empty(longest + 1)
     for s in range(len(ends) - 1):
         edges, thresholds = cuts[ends[s] : ends[s + 1] + 1], upper[ends[s] : ends[s + 1]]
         places, own = cells[edges[0] : edges[-1]], weights[edges[0] : edges[-1]]
@@ -194,10 +200,10 @@ def latent(
         for k in range(len(thresholds)):
             thresholds[k] *= stretch
         gain, found[4, s], found[5, s], found[6, s] = _maximise(
-            centred, own, mass, edges, thresholds, room, step, slack, limits[s]
+            centred, own, mass, edges, thresholds, cell, system, step, slack, limits[s]
         )
         for i in range(len(own)):
-            expected[np.uint64(places[i])] = gain * (mean + centred[i]) + room[0, i, 0]
-            squares += own[i] * room[0, i, 0] ** 2
+            expected[np.uint64(places[i])] = gain * (mean + centred[i]) + cell[0, i]
+            squares += own[i] * cell[0, i] ** 2
         found[0, s], found[1, s] = gain * mean, gain**2 * variance / mass
         found[2, s], found[3, s] = squares / mass, gain
