@@ -9,27 +9,16 @@ import numpy as np
 
 from polyad.cells import Cells
 from polyad.constraints import Block
-from polyad.engine import (
-    Auto,
-    GaussNewton,
-    Monitor,
-    Point,
-    Problem,
-    Search,
-    StandIn,
-    State,
-    StopReason,
-    search,
-)
+from polyad.engine import Monitor, Problem, Search, StandIn, State, StopReason, search
 from polyad.engine.loop import EXACT_SHARE
 from polyad.engine.problem import take
-from polyad.engine.steppers import Stepper
 from polyad.labels import Stored
 from polyad.linalg import Array, component_sizes, norms, solve_rows
 from polyad.models.conventions import by_size, distinctions
 from polyad.models.mcr.fit import McrFit
 from polyad.models.mcr.runs import Runs, RunsBlock
 from polyad.models.mcr.starts import arranged, narrowed, on_few_rows, purest_starts
+from polyad.models.mcr.stepping import AlongMixings
 from polyad.models.mcr.unfolded import Layout
 from polyad.models.multilinear.problem import Multilinear
 from polyad.models.options import Options
@@ -41,17 +30,6 @@ if TYPE_CHECKING:
     from polyad.models.mcr.model import Mcr
 
 SAME_LOSS = 1e-8
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class _NewtonLast(Auto):
-    """Along the mixings that only a few bounds resist, sweeps gain too little to tell the end."""
-
-    def stepper(self, problem: Problem, point: Point, near: bool) -> Stepper:
-        linear = isinstance(problem, Multilinear) and all(own.linear for own in problem.blocks)
-        if near and linear and np.isfinite(problem.newton_cost(len(point.loss))):
-            return GaussNewton().stepper(problem, point, near)
-        return super().stepper(problem, point, near)
 
 
 @dataclass(frozen=True)
@@ -79,7 +57,7 @@ class McrPlan(Plan[McrFit]):
         unfolded = self.layout.unfolded(operand)
         problem = Multilinear(unfolded, self.blocks)
         rough, starts = self._beginning(problem, unfolded)
-        run = partial(search, problem, _NewtonLast(), rule=self.options.rule, stand_in=rough)
+        run = partial(search, problem, AlongMixings(), rule=self.options.rule, stand_in=rough)
         found = run(starts=starts, monitor=monitor)
         tied = (
             found.loss[0]
