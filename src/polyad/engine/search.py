@@ -29,6 +29,8 @@ class StandIn:
     lift: Callable[[State], State]
     faithful: bool
     """Whether its losses can be compared with the real ones."""
+    first_wins: bool = False
+    """Whether the first of the starts that agree is polished, not the one a rounding ahead."""
 
 
 @dataclass(frozen=True)
@@ -114,7 +116,7 @@ class _Final:
         self.iterations = found.iterations.copy()
         self.reasons = np.full(len(loss), StopReason.BEHIND, dtype=object)
         alike = abs(loss[:, None] - loss) <= AGREEMENT / 3 * loss + found.point.rounding
-        self.leaders = best_alike(alike, loss)
+        self.leaders = best_alike(alike, np.arange(len(loss)) if stand_in.first_wins else loss)
         self.polished: list[Search] = []
 
     def _lifted(self, starts: list[int]) -> State:
