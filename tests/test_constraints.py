@@ -283,6 +283,26 @@ def test_unimodal_regression_is_the_best_of_all_peak_positions(seed, size, nonne
     assert weights @ (data - found) ** 2 == pytest.approx(best, abs=1e-9)
 
 
+@given(seed=st.integers(0, 10**6), size=st.integers(2, 8))
+def test_a_shape_through_known_values_is_the_best_of_all_turns(seed, size):
+    rng = np.random.default_rng(seed)
+    data, weights = rng.normal(size=size), rng.uniform(0.1, 2, size)
+    known = np.full(size, np.nan)
+    known[rng.choice(size, 2)] = rng.random(2)
+    constraints = [Unimodal(), NonNeg(), Fixed(known)]
+    gram, target = weights.reshape(1, -1, 1, 1), (weights * data)[None, None]
+    found = Block(Axis.plain(size), 1, constraints).update(gram, target, target)[0][0].T
+    assert all(obeys(constraint, found) for constraint in constraints)
+    stated, unit, losses = ~np.isnan(known), np.eye(size), []
+    for peak in range(size):
+        steps = np.diff(unit, axis=0) * np.where(np.arange(size - 1) < peak, 1, -1)[:, None]
+        bounds = np.r_[known[stated], np.zeros(2 * size - 1)]
+        rows = Rows(np.vstack([unit[stated], unit, steps]), bounds[None], int(stated.sum()))
+        best, feasible = rows.solve(np.diag(weights)[None], target.mT)
+        losses += [weights @ (data - best.ravel()) ** 2] * feasible
+    assert weights @ (data - found[:, 0]) ** 2 == pytest.approx(min(losses), abs=1e-9)
+
+
 @pytest.mark.parametrize("weighted", [False, True])
 def test_orthogonal_update_ends_at_a_stationary_point(weighted):
     gram, target, loss = block_problem(4, weighted)

@@ -100,6 +100,15 @@ def test_second_order_runs_in_any_units(seconds, molar, signal):
     np.testing.assert_allclose(fit.spectra * molar / signal, SPECTRA[:, :3], atol=0.01)
 
 
+@pytest.mark.parametrize("fast", [3.0, 3e5], ids=["mild", "stiff"])
+def test_the_course_is_that_of_the_closed_form(fast):
+    time = np.r_[0, np.geomspace(0.1 / fast, 30, 39)]
+    data = measured(chain(fast, 0.2, time), time)
+    fit = Mcr(3, kinetics="A -> B -> C").fit(data, starts=1)
+    assert_near(fit, [fast, 0.2])
+    np.testing.assert_allclose(fit.species[0], chain(*fit.rate_constants.values, time), atol=1e-9)
+
+
 def test_dimerisation_with_a_branch():
     def rates(a, b, c):
         return [-2 * 0.6 * a * a - 0.15 * a, 0.6 * a * a, 0.15 * a]

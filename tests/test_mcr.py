@@ -1,5 +1,6 @@
 """Curve resolution of one run or several, and its feasible bands."""
 
+import json
 from itertools import pairwise
 
 import numpy as np
@@ -164,6 +165,48 @@ def test_absent_species_and_known_spectra_say_who_is_who():
     fit = Mcr(3, constraints=known).fit(runs, starts=1)
     np.testing.assert_array_equal(fit.spectra[:, 2], SPECTRA[:, 1])
     np.testing.assert_allclose(fit.concentrations[0, :, 2], LONG[:, 1], atol=0.05)
+
+
+DAYS = np.datetime64("2024-01-01") + np.arange(3)
+
+
+@pytest.mark.parametrize(
+    ("labels", "key", "lacking"),
+    [
+        (["a", "b", "c"], "b", [1]),
+        (["a", "b", "c"], -1, [2]),
+        (["a", "b", "a"], "a", [0, 2]),
+        (["2", "1", "0"], "0", [2]),
+        ([2, 1, 0], 0, [2]),
+        ([0.1, 0.2, 0.3], 0.2, [1]),
+        (np.float32([0.1, 0.2, 0.3]), 0.2, [1]),
+        (DAYS, DAYS[1], [1]),
+        (DAYS.astype("M8[ns]"), "2024-01-02", [1]),
+        ([10, 20, 30], 1, []),
+        (["a", "b", "c"], 3, []),
+    ],
+)
+def test_absent_takes_a_label_before_a_position(labels, key, lacking):
+    data = xr.DataArray(np.ones((3, 4, 5)), {"run": labels}, ("run", "t", "nm"))
+    model = Mcr(1, absent={key: 0})
+    from_file = polyad.models.model_from_dict(json.loads(json.dumps(model.to_dict())))
+    for own in model, from_file:
+        if lacking:
+            assert np.flatnonzero(own.fit(data, starts=1).scores == 0).tolist() == lacking
+        else:
+            with pytest.raises(InputError, match="which is no run"):
+                own.fit(data)
+
+
+@pytest.mark.parametrize(
+    ("noise", "gap"), [(1e-2, 0.0), (1e-2, np.nan), (1e-6, 0.0), (1e-6, np.nan)]
+)
+def test_a_run_that_lacks_everything_is_spared_by_closure_and_counts_in_the_loss(noise, gap):
+    data = np.stack([measured(FRACTIONS, noise), measured(0 * FRACTIONS, noise, 1)])
+    data[0, 3, 4] += gap
+    fit = Mcr(3, absent={1: [0, 1, 2]}, constraints=CLOSED).fit(data, init={2: SPECTRA})
+    assert (fit.concentrations[1] == 0).all()
+    assert fit.loss == pytest.approx(float((fit.residuals(data) ** 2).sum()), rel=1e-6)
 
 
 def test_new_runs_of_any_length_get_their_own_profiles():

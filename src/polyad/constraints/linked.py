@@ -15,6 +15,8 @@ from polyad.constraints.base import Axis, Rows
 from polyad.constraints.shape import Shape, Unimodal, no_shape_fits, shape_solver
 from polyad.linalg import TINY, Array, per_level, times_rows
 
+FIRST_PENALTY = 1e4
+"""The conditions outweigh the data from the first step on, or what the guess knows is lost."""
 MOST_GUESSES, MOST_SECONDS = 32, 20.0
 
 
@@ -36,7 +38,10 @@ class LinkedShapes:
         self.allowed = [_passing(shape, self.known[column]) for column, shape in shapes.items()]
         self.peaked = [isinstance(shape, Unimodal) for shape in shapes.values()]
         # Every condition as a window on the unknowns, which run level by level.
-        stated, level = np.nonzero(~np.isnan(bounds.T))
+        needed = ~np.isnan(bounds.T)
+        signs = (np.arange(len(rows)) >= rows.equalities) & rows.coefficients[:, self.shaped].any(1)
+        needed[signs, 1:-1] = False  # A shaped column is lowest at one of its ends.
+        stated, level = np.nonzero(needed)
         steps = np.arange(self.levels - 1) * self.width + self.shaped[:, None]
         self.first = np.r_[level * self.width, steps.ravel()]
         self.windows = np.pad(rows.coefficients[stated], ((0, steps.size), (0, 1)))
@@ -70,10 +75,13 @@ class LinkedShapes:
         held = self._turns(current, guess.argmax(axis=1)[self.shaped])
         suggested = self._turns(guess, held)
         tried = [suggested] if (suggested == held).all() else [suggested, held]
-        solved = [self._given(turns, gram, target, guess) for turns in tried]
-        found = [columns for columns, feasible in solved if feasible]
-        if self._obeys(current, held):
-            found.append(current)
+        found = [current] if self._obeys(current, held) else []
+        before = loss(current) if found else np.inf
+        for turns in tried:
+            columns, feasible = self._given(turns, gram, target, guess)
+            found += [columns] * feasible
+            if feasible and loss(columns) < before < np.inf:
+                break
         return min(found, key=loss) if found else self._given(self.possible, gram, target, guess)[0]
 
     def _turns(self, columns: Array, near: Array) -> Array:
@@ -103,7 +111,12 @@ class LinkedShapes:
         """The best columns with these turns, and whether there are any."""
         from polyad.kernels.banded import solve_banded
 
-        scale = gram.max() + TINY
+        scale = FIRST_PENALTY * gram.max() + TINY
+        # The solver begins by holding the conditions that are broken. So break, by a hair, those
+        # that the guess only just meets.
+        hair = np.ones(guess.shape)
+        hair[self.shaped] += self.levels - abs(np.arange(self.levels) + 0.5 - turns[:, None])
+        guess = guess - 1e-13 * abs(guess).max() * hair
         band = np.zeros((self.levels, self.width, self.width + 1))
         for column in range(self.width):
             band[:, column, : self.width - column] = gram[:, column, column:] / scale

@@ -1,6 +1,7 @@
 """What users give to curve resolution beside the model: a single matrix, absences and a start."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -39,11 +40,10 @@ def as_runs(data: Any, weights: Any, sample: Mode) -> tuple[Any, Any]:
 def absent_cells(absent: Mapping[Any, Any], labels: Labels, sample: int, rank: int) -> Array:
     """Which (sample, component) are absent. A key is a run's label, or else its position."""
     count, levels = labels.shape[sample], labels.levels(sample)
-    names = [] if levels is None else [as_key(level) for level in levels.tolist()]
     numbered = levels is not None and levels.dtype.kind in "iu"
     found = np.zeros((count, rank), dtype=bool)
     for run, components in absent.items():
-        places = [place for place, name in enumerate(names) if name == as_key(run)]
+        places = [] if levels is None else _places(run, levels)
         if not places and not numbered and str(run) in map(str, range(-count, count)):
             places = [int(run)]
         if not places:
@@ -60,6 +60,15 @@ def absent_cells(absent: Mapping[Any, Any], labels: Labels, sample: int, rank: i
     for component in np.flatnonzero(found.all(axis=0))[:1]:
         raise InputError(f"component {component} is absent from every run; lower the rank instead")
     return found
+
+
+def _places(label: Any, levels: Array) -> list[int]:
+    """Where a label stands. A model file holds it as text, and dates have many spellings."""
+    if levels.dtype.kind == "M":
+        with suppress(ValueError):
+            return np.flatnonzero(levels == np.datetime64(str(label))).tolist()
+    spellings = zip(map(as_key, levels), map(as_key, levels.tolist()))
+    return [place for place, own in enumerate(spellings) if as_key(label) in own]
 
 
 def given_start(

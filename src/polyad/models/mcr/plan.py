@@ -70,7 +70,7 @@ class McrPlan(Plan[McrFit]):
 
     def _beginning(self, problem: Multilinear, operand: Data) -> tuple[StandIn, State]:
         """The problem on which the starts are compared, and those starts."""
-        itself = StandIn(problem, lambda state: state, faithful=True)
+        itself = StandIn(problem, lambda state: state, faithful=True, first_wins=True)
         if not isinstance(self.start, str):
             return itself, completed(operand, self.start)
         rng, count = np.random.default_rng(self.options.seed), self.options.starts

@@ -85,7 +85,10 @@ def on_few_rows(
         # A sweep finds the concentrations from the spectra alone.
         return np.zeros((*state[0].shape[:2], narrow.shape[0])), state[1]
 
-    return StandIn(problem, lift, faithful=False), (starts[0][..., chosen], starts[1])
+    return StandIn(problem, lift, faithful=False, first_wins=True), (
+        starts[0][..., chosen],
+        starts[1],
+    )
 
 
 def _corners(points: Array, count: int, rng: np.random.Generator, vary: bool) -> list[int]:

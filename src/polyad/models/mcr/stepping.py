@@ -5,6 +5,7 @@ one, and so waste steps where momentum and a line search do not.
 """
 
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
@@ -17,6 +18,8 @@ from polyad.models.multilinear.problem import Multilinear
 
 SWEEPS_A_COMPONENT = 6
 """The sweeps before the first Gauss-Newton step, whose cost grows quickly with the rank."""
+SPELL = 15
+"""Gauss-Newton knows nothing of shapes, so with those, sweeps return after this many steps."""
 SHORTEST = 1e-3
 """The least share of a Gauss-Newton step that is tried before a new one is computed."""
 
@@ -27,24 +30,26 @@ class AlongMixings(Auto):
 
     def stepper(self, problem: Problem, point: Point, near: bool) -> Stepper:
         assert isinstance(problem, Multilinear)
-        if all(own.linear for own in problem.blocks) and np.isfinite(problem.newton_cost(1)):
-            return _InTurn(problem, point, 0 if near else SWEEPS_A_COMPONENT * problem.rank)
-        return super().stepper(problem, point, near)
+        if not np.isfinite(problem.newton_cost(1)):
+            return super().stepper(problem, point, near)
+        return _InTurn(problem, point, near)
 
 
 class _InTurn(Stepper):
     patience = 2
 
-    def __init__(self, problem: Multilinear, point: Point, sweeps: int) -> None:
-        self._problem, self._sweeps = problem, sweeps
-        self._current: Stepper = _Momentum(point)
+    def __init__(self, problem: Multilinear, point: Point, near: bool) -> None:
+        self._problem, self._current = problem, cast(Stepper, _Momentum(point))
+        self._left = 0.0 if near else SWEEPS_A_COMPONENT * problem.rank
 
     def propose(self, point: Point, negligible: Array) -> State | None:
-        if self._sweeps <= 0 and isinstance(self._current, _Momentum):
-            # The cost is infinite while the starts are too many for the memory.
-            if np.isfinite(self._problem.newton_cost(len(point.loss))):
-                self._current = _Backtracking(self._problem, point)
-        self._sweeps -= 1
+        problem = self._problem
+        if self._left <= 0 and isinstance(self._current, _Backtracking):
+            self._current, self._left = _Momentum(point), 2 * SPELL
+        elif self._left <= 0 and np.isfinite(problem.newton_cost(len(point.loss))):
+            self._current = _Backtracking(problem, point)
+            self._left = np.inf if all(own.linear for own in problem.blocks) else SPELL
+        self._left -= 1
         return self._current.propose(point, negligible)
 
     def learn(self, trial: Point, accepted: Array) -> None:

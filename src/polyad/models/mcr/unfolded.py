@@ -1,5 +1,6 @@
 """The runs, one below the other, as one matrix of rows and channels."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,6 +8,20 @@ import numpy as np
 from polyad.devices import Large, space_of
 from polyad.linalg import Array
 from polyad.operands import Data, Dense, Weighted
+
+
+class _DenseRows(Dense):
+    left_out = 0.0
+
+    def residual(self, factors: Sequence[Array], weights: Large = None) -> Array:
+        return super().residual(factors, weights) + self.left_out
+
+
+class _WeightedRows(Weighted):
+    left_out = 0.0
+
+    def residual(self, factors: Sequence[Array]) -> Array:
+        return super().residual(factors) + self.left_out
 
 
 @dataclass(frozen=True)
@@ -18,26 +33,33 @@ class Layout:
     """(sample, level)."""
 
     def unfolded(self, data: Data) -> Data:
-        """The two-way operand. The rows left out have no weight, or hold only zeros."""
-        values, xp = self._rows(data.values), data.space.xp
-        if isinstance(data, Dense):
-            return Dense(values, data.total)
-        weights = self._rows(data.weights)
-        if xp.all(weights == 1):  # As when runs were only padded to one length.
-            return Dense(values, data.total)
-        binary = data.scaled.values is data.values
-        return Weighted(values, weights > 0 if binary else weights)
+        """The two-way operand. The model is zero on the rows left out, which count in the loss."""
+        rows = self._chosen(data, self.kept)
+        rows.total = data.total
+        if not self.kept.all():
+            rows.left_out = self._chosen(data, ~self.kept).total
+        return rows
 
-    def _rows(self, array: Large) -> Large:
+    def _chosen(self, data: Data, chosen: Array) -> "_DenseRows | _WeightedRows":
+        values = self._rows(data.values, chosen)
+        if isinstance(data, Dense):
+            return _DenseRows(values)
+        weights = self._rows(data.weights, chosen)
+        if data.space.xp.all(weights == 1):  # As when runs were only padded to one length.
+            return _DenseRows(values)
+        binary = data.scaled.values is data.values
+        return _WeightedRows(values, weights > 0 if binary else weights)
+
+    def _rows(self, array: Large, chosen: Array) -> Large:
         space = space_of(array)
         array = space.xp.permute_dims(array, self.modes)
         width = array.shape[2]
         if tuple(array.shape[:2]) == (1, 1):
             return space.reshape(array, (1, width))
-        rows = space.reshape(space.xp.broadcast_to(array, (*self.kept.shape, width)), (-1, width))
-        if self.kept.all():
-            return rows
-        return space.xp.take(rows, space.put(np.flatnonzero(self.kept)), axis=0)
+        array = space.xp.broadcast_to(array, (*chosen.shape, width))
+        if chosen.all():
+            return space.reshape(array, (-1, width))
+        return array[space.put(chosen)]
 
     def folded(self, matrix: Array) -> Array:
         """A (row, channel) matrix in the shape of the data, with zeros on the rows left out."""
