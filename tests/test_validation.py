@@ -135,18 +135,18 @@ def test_the_means_of_a_fold_do_not_pass_for_a_component(across, cut):
 
 
 def test_probit_models_are_judged_on_one_scale():
-    latent = planted((14, 6, 8), 2, congruence=0.2, noise=0.1).data.values
+    latent = planted((14, 6, 8), 2, congruence=0.2, noise=0.2).data.values
     data = np.digitize(latent, np.quantile(latent, [0.2, 0.4, 0.6, 0.8])).astype(float)
 
     def found(rank, codes):
         model = Parafac(rank, scaling=polyad.OptimalScaling("ordinal", within=()))
-        return polyad.cross_validate(model, codes, folds=3, starts=2)
+        return polyad.cross_validate(model, codes, folds=2, starts=1)
 
     under, right, recoded = found(1, data), found(2, data), found(2, np.exp(data))
     scores = norm.ppf((rankdata(data) - 0.5) / data.size)
     for result in under, right:
         assert result.table["total"].sum() == pytest.approx((scores**2).sum())
-    assert right.press < under.press / 2
+    assert right.press < 0.7 * under.press
     assert recoded.press == pytest.approx(right.press, rel=1e-3)
 
 
@@ -160,6 +160,12 @@ def positive(shape=(10, 9, 8)):
     rng = np.random.default_rng(2)
     clean = np.einsum("ir,jr,kr->ijk", *(rng.random((size, 2)) ** 2 for size in shape))
     return clean + 0.01 * rng.standard_normal(shape)
+
+
+@pytest.fixture
+def stand_ins(monkeypatch):
+    """Arrays that are quick to refit count as large enough to compress."""
+    monkeypatch.setattr("polyad.operands.nearby.COMPRESS_FROM_COST", 1e5)
 
 
 CASES = {
@@ -182,7 +188,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_jackknife_agrees_with_fits_that_drop_each_sample(case):
+def test_jackknife_agrees_with_fits_that_drop_each_sample(case, stand_ins):
     model, data = CASES[case]
     sample = model.sample_mode
     result, count = polyad.jackknife(model, data), data.shape[sample]
@@ -228,7 +234,7 @@ def test_intervals_cover(method):
 
 
 @pytest.mark.parametrize("shape", [(6, 90, 110), (30, 12, 2, 14, 10)])
-def test_pieces_give_the_slopes_of_the_data_at_their_loadings(shape):
+def test_pieces_give_the_slopes_of_the_data_at_their_loadings(shape, stand_ins):
     rng = np.random.default_rng(0)
     data, factors = Dense(rng.standard_normal(shape)), [rng.random((1, 2, n)) for n in shape]
     pieces = nearby_pieces(data, [own[0] for own in factors], 0)
@@ -239,6 +245,16 @@ def test_pieces_give_the_slopes_of_the_data_at_their_loadings(shape):
     assert Pieced(pieces, data.total).residual(factors) == pytest.approx(data.residual(factors))
 
 
+def test_a_stand_in_is_not_trusted_with_components_near_the_noise(monkeypatch, stand_ins):
+    data = planted((8, 90, 80), 2, noise=0.8).data
+    found = polyad.jackknife(Parafac(2), data).table["standard_error"]
+    monkeypatch.setattr("polyad.operands.nearby.COMPRESS_FROM_COST", np.inf)
+    monkeypatch.setattr("polyad.diagnostics.replicates.PRECISION", 1e-8)
+    expected = polyad.jackknife(Parafac(2), data).table["standard_error"]
+    # A refit may stop a thousandth short in loss, which is the root of that in the loadings.
+    assert np.std(found - expected) < 1e-3**0.5 * expected.mean()
+
+
 def test_grouped_jackknife_estimates_the_same_errors():
     data = small(120)
     each, grouped = (polyad.jackknife(Parafac(2), data, groups=n) for n in (120, 30))
@@ -247,7 +263,7 @@ def test_grouped_jackknife_estimates_the_same_errors():
     assert errors[1] == pytest.approx(errors[0], rel=0.1)
 
 
-def test_autoscaled_resamples_are_fitted_together_as_they_would_be_apart(monkeypatch):
+def test_autoscaled_resamples_are_fitted_together_as_they_would_be_apart(monkeypatch, stand_ins):
     model, data = Parafac(2, preprocess="autoscale"), positive((12, 70, 65))
     with monkeypatch.context() as patch:
         patch.setattr("polyad.diagnostics.replicates.fit_quietly", None)

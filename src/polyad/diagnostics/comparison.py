@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -12,15 +11,10 @@ from polyad.models import Fit, ParalindFit
 from polyad.models.identify.modes import span
 from polyad.models.tucker.fit import TuckerFit
 
+THRESHOLD = 0.95
+"""The congruence from which two loadings are usually taken to be the same."""
 LAGS = 201
 """How many delays are tried, within a quarter of the axis either way."""
-
-
-def factors_of(fit: Any, what: str) -> list[Array]:
-    """The (component, level) loadings of each mode, NaN on levels without data."""
-    if not isinstance(fit, ParalindFit):
-        raise InputError(f"{what} needs a fit of PARAFAC or PARALIND, not {type(fit).__name__}")
-    return fit._factors()
 
 
 def shared_loadings(fit: Fit) -> dict[int, Array]:
@@ -86,6 +80,13 @@ def families_of(fit: Fit, ignoring: Collection[int] | None = None) -> list[Famil
         sets = [every] if isinstance(fit, TuckerFit) else list(every[:, None])
         families.append(Family(modes, [_group(members, own) for members in sets]))
     return families
+
+
+def mixing_members(fit: Fit) -> list[list[int]]:
+    """The sets of components that are compared by their spans."""
+    groups = [group for family in families_of(fit) for group in family.groups]
+    sets = {tuple(group.members.tolist()) for group in groups if len(group.members) > 1}
+    return [list(members) for members in sorted(sets)]
 
 
 def congruences(fit: Fit, other: Fit, ignoring: Collection[int] | None = None) -> dict[int, Array]:

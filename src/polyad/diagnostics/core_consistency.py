@@ -8,8 +8,9 @@ import numpy as np
 
 from polyad.cells import Cells
 from polyad.chunks import Where, cut, levels, summed
-from polyad.diagnostics.comparison import Group, factors_of, groups_of, leading
+from polyad.diagnostics.comparison import Group, groups_of, leading
 from polyad.diagnostics.refitting import fitted_cells
+from polyad.errors import InputError
 from polyad.linalg import Array, component_sizes, unit_rows
 from polyad.models import Fit, ParalindFit
 from polyad.models.identify.modes import span
@@ -36,8 +37,9 @@ def core_consistency(fit: Fit, data: Any) -> float:
 
 def consistency_core(fit: Fit, data: Any) -> tuple[float, Array]:
     """The core consistency, and the core G of the components that are not zero."""
-    factors_of(fit, "core consistency")
-    assert isinstance(fit, ParalindFit)
+    if not isinstance(fit, ParalindFit):
+        kind = type(fit).__name__
+        raise InputError(f"core consistency needs a fit of PARAFAC or PARALIND, not {kind}")
     return _with_core(fit, fitted_cells(fit, data, "core consistency"))
 
 
@@ -47,7 +49,7 @@ def consistency(fit: ParalindFit, cells: Cells) -> float:
 
 
 def _with_core(fit: ParalindFit, cells: Cells) -> tuple[float, Array]:
-    factors = [np.nan_to_num(factor) for factor in factors_of(fit, "core consistency")]
+    factors = [np.nan_to_num(factor) for factor in fit._factors()]
     for group in groups_of(fit):
         _settle_rotation(factors, group)
     sizes = component_sizes(factors)

@@ -10,7 +10,7 @@ import xarray as xr
 from scipy.special import stdtrit
 
 from polyad.cells import Cells
-from polyad.diagnostics.comparison import families_of
+from polyad.diagnostics.comparison import mixing_members
 from polyad.diagnostics.refitting import (
     fit_quietly,
     given_cells,
@@ -30,6 +30,7 @@ from polyad.models.options import Options
 from polyad.models.resuming import Checkpoint, long_run
 
 FEWEST_FOR_JACKKNIFE, FEWEST_FOR_BOOTSTRAP = 4, 8
+"""With fewer samples, too few resamples differ to give a spread."""
 
 
 class _ByLoadingMode(dict[Mode, xr.DataArray]):
@@ -94,12 +95,10 @@ class Intervals(Tabled):
         ]
         if unsettled := count - self._found.converged.sum():
             lines.append(f"{unsettled} of the refits did not converge.")
-        groups = [group for family in families_of(self.fit) for group in family.groups]
         lines.extend(
             f"Components {listed(members)} can mix. In the modes where they differ, the intervals "
             "show only how their span varies."
-            for members in sorted({tuple(group.members.tolist()) for group in groups})
-            if len(members) > 1
+            for members in mixing_members(self.fit)
         )
         verdict = self.fit.summary_verdict if isinstance(self.fit, ParalindFit) else None
         if verdict is not None and SURFACE in verdict.status:

@@ -20,6 +20,7 @@ from polyad.models.in_parts import errors
 FALSE_ALARMS = 0.01
 """The chance that a limit flags any sample of a normal set."""
 MAD_TO_SD = 1.4826
+"""The standard deviation of a normal distribution over its median absolute deviation."""
 # A fit resolves residuals only down to about this share of the data's mean square.
 RESOLUTION = 1e-16
 

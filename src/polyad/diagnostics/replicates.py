@@ -22,11 +22,13 @@ from polyad.operands.resampled import Resampled, Resamples
 from polyad.preprocess.relearning import Relearning
 
 LARGEST_BATCH = 50
+"""Larger batches save no more of the interpreter's time, and leave other workers idle."""
 BATCH_NUMBERS = 2e7
 """How many numbers the work on one batch may hold."""
 PRECISION = 1e-3
 """A refit stops when a step gains less than this share of what resampling is expected to gain."""
 MOST_STEPS = 500
+"""A refit starts near its optimum, so one that needs more is reported as not converged."""
 
 
 @dataclass(frozen=True)

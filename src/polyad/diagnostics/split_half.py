@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from polyad.cells import Cells
-from polyad.diagnostics.comparison import congruences, families_of
+from polyad.diagnostics.comparison import THRESHOLD, congruences, mixing_members
 from polyad.diagnostics.refitting import (
     fit_quietly,
     given_cells,
@@ -27,7 +27,6 @@ from polyad.models.options import Options
 from polyad.models.resuming import Checkpoint, long_run
 
 METHODS = {"alternate": ["A:B"], "random": ["A:B"], "s4c6t3": ["AB:CD", "AC:BD", "AD:BC"]}
-THRESHOLD = 0.95
 SMALLEST_HALF = 3
 
 
@@ -138,10 +137,7 @@ def compare_halves(
         for pair in zip(fits[::2], fits[1::2])
     ]
     table = pd.concat(tables, keys=splits, names=["split", "component"])
-    groups = [group for family in families_of(fits[0]) for group in family.groups]
-    sets = {tuple(group.members.tolist()) for group in groups if len(group.members) > 1}
-    mixing = [list(members) for members in sorted(sets)]
-    return SplitHalf(table, threshold, dict(zip(names, fits)), mixing)
+    return SplitHalf(table, threshold, dict(zip(names, fits)), mixing_members(fits[0]))
 
 
 def samples_needed(model: Any, cells: Cells) -> int:

@@ -12,9 +12,10 @@ from polyad.operands.compressed import Compressed
 from polyad.operands.dense import Dense
 from polyad.operands.products import multiply
 
-COMPRESS_FROM_COST = 1e5
+COMPRESS_FROM_COST = 5e5
 """Below so many multiplications in a pass, the interpreter is the limit and not the data."""
 LEAST_SAVING = 3
+"""The parts outside the spans are worth having if the data are this many times as large."""
 CHUNKS_HELD = 4
 """A stand-in for a Dask array may be as large as the chunks that a pass holds together."""
 

@@ -21,6 +21,7 @@ from polyad.preprocess.nonlinear import Log, LogRatio, Power
 from polyad.preprocess.step import Learnt, Step
 
 COPIES = 4
+"""A step holds its input, its result and two temporary arrays."""
 STEPS: dict[str, type[Step]] = {
     kind.name: kind
     for kind in (

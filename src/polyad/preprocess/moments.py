@@ -15,6 +15,7 @@ from polyad.preprocess.step import Learnt, Step, modes_setting, positions, varia
 
 MOST_ROUNDS = 1000
 BALANCED = 1e-12
+"""Scaling within several modes goes round until every mean square is this close to one."""
 
 
 def mean_of(values: Array, cells: Cells, across: Sequence[int]) -> Stored:

@@ -19,6 +19,7 @@ from polyad.models.options import Options
 # Rounding, not noise, limits a loss below this share of the total.
 RESOLUTION = 1e-14
 FALSE_ALARMS = 1e-4
+"""The level of each F test. It is strict because an audit makes many."""
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,13 @@ from polyad.linalg import TINY, Array, without
 from polyad.models import Model, Parafac, ParalindFit
 
 FEWEST_LEVELS = 8
+"""A shorter mode cannot show that it is smooth."""
 SMOOTH = 0.5
 """The correlation between neighbours in the model from which a mode may be a time axis."""
 PATTERNED = 0.03
 """Residuals whose neighbours correlate less than this, beyond chance, hide no drift."""
 LEAST_GAIN = 0.1
+"""The share of the loss that drift must remove to be worth a finding."""
 SEGMENTS = 3
 KEPT_SETTINGS = ("preprocess", "offsets", "sample_mode")
 

@@ -26,10 +26,13 @@ from polyad.preprocess.step import modes_setting, positions
 
 LEVELS = ("absolute", "ratio", "interval", "ordinal", "nominal")
 RECODINGS = 3
+"""One random recoding may happen to be mild."""
 MOST_CATEGORIES = 20
 """With more distinct values in a set, a nominal fit could give each cell any value it likes."""
 BEND_DEGREE, LONGEST_STEP = 3, 100.0
+"""A cubic can follow both a curve and an S. The step along it is bounded against a flat loss."""
 BENDS = (np.exp, lambda z: z**3, np.arctan, lambda z: -np.exp(-z))
+"""Increasing functions of each shape: convex, steep at the ends, flat at the ends, concave."""
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from polyad.diagnostics.audit.levels import (
     with_scaling,
 )
 from polyad.diagnostics.audit.slabs import slab_findings
-from polyad.diagnostics.comparison import congruences, families_of
+from polyad.diagnostics.comparison import THRESHOLD, congruences, families_of
 from polyad.diagnostics.refitting import fit_quietly, require_model, worker_count
 from polyad.diagnostics.tabled import Tabled
 from polyad.engine.cluster import sending_once
@@ -29,7 +29,6 @@ from polyad.linalg import TINY
 from polyad.models import Fit, Model
 from polyad.models.options import Options
 
-THRESHOLD = 0.95
 STRONG_BEND = 0.02
 """A curve that removes this share of the residual variance matters even if all components stay."""
 # The checks compare losses and congruences to a few digits.

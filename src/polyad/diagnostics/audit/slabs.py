@@ -14,7 +14,9 @@ from polyad.preprocess import Scale
 LOUD = 6.0
 """A slab is loud when its mean squared residual is this many times that of the median slab."""
 DOMINANT_SHARE = 0.25
+"""Loud slabs that hold less of the loss cannot steer the fit."""
 FALSE_ALARMS = 1e-3
+"""The chance that any slab of a mode is loud by noise alone."""
 MOSTLY_NOISE = 0.5
 """A scaled slab is noise when it is explained less than this share as well as the median one."""
 

@@ -9,6 +9,7 @@ from polyad.labels import listed, show
 from polyad.linalg import TINY, Array, best_partners, linked_sets, norms, unit_rows
 
 SAME_MIX = 1 - 1e-9
+"""The cosine from which two mixes of profiles differ only by rounding."""
 PROPORTIONAL = 0.9999
 """The cosine from which two analytes count as proportional. It allows for rounded numbers."""
 ABSENT = 0.2

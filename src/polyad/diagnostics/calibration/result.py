@@ -33,6 +33,7 @@ from polyad.models.identify.verdict import SURFACE
 
 POOR_R2 = 0.8
 LEAST_SELECTIVITY = 0.01
+"""Below this, a prediction beside interferents comes with a warning."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -17,6 +17,7 @@ from polyad.preprocess import apply_steps, learn_steps
 from polyad.preprocess.moments import mean_of
 
 MOST_FITS, MOST_ROUNDS = 20, 100
+"""Each gains about a digit, so only exact data come near these limits."""
 SETTLED = 0.1
 """Means have settled when their move is this share of what a component fitted to noise gains."""
 BALANCED = 1e-4

@@ -22,6 +22,7 @@ EXACT_SHARE = 1e-11
 """The least loss that counts. What a relation may cost is a small part of it, and must still
 exceed the rounding in a mode's energies."""
 MOST_CANCELLATION = 10.0
+"""Components whose squares add up to more than this many times the model's are degenerate."""
 DEGENERATE_LOSS_FACTOR = 2.0
 """A degenerate fit buys its loss with components that mean nothing, so that loss counts double."""
 TERM_CHARGE = 0.25

@@ -26,9 +26,11 @@ from polyad.models.options import Options
 from polyad.models.paralind_fit import ParalindFit
 
 MOST_COMPONENTS = 20
+"""Every pair and triple of profiles is weighed at each step, and there can be a step for each."""
 MOST_GROUPINGS = 5
 """How many groupings are fitted for one number of profiles in one mode."""
 TRIAL_TOL, TRIAL_STEPS = 1e-7, 100
+"""Enough to rank structures. Only the best and plain PARAFAC are fitted to the end."""
 FINAL_STEPS = 1000
 Trial = tuple[Structure, Any]
 """A structure to fit, and its start."""

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from polyad.cells import Cells
-from polyad.diagnostics.comparison import factors_of
 from polyad.diagnostics.core_consistency import consistency
 from polyad.diagnostics.cross_validation.folds import FOLDS, Folds
 from polyad.diagnostics.cross_validation.run import SEARCH, predict_folds
@@ -22,7 +21,9 @@ SCREENING_STEPS, THOROUGH_STEPS = 16, 1000
 SLOW_SCREENING_STEPS = 100
 """For the models whose starts are not direct solutions."""
 VALIDATION_STEPS = 200
+"""Halves that need more have no stable solution to agree on."""
 ENOUGH_HELD_OUT = 10_000
+"""With so many cells predicted, further folds would hardly sharpen a comparison."""
 # Losses below this share of the total differ by where their fits stopped, not by their models.
 NEGLIGIBLE_LOSS = 1e-13
 
@@ -108,7 +109,7 @@ class Examiner:
         if not isinstance(candidate.fit, ParalindFit):
             return self._screened(model)
         rng, init = np.random.default_rng(self.options.seed), {}
-        for mode, factor in enumerate(factors_of(candidate.fit, "choose_rank")):
+        for mode, factor in enumerate(candidate.fit._factors()):
             drawn = rng.random(factor.shape[1]) * np.nanmean(abs(factor))
             init[mode] = np.vstack([factor, drawn]).T
         return self._fitted(model, self._quick, init)

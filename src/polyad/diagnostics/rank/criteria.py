@@ -15,8 +15,10 @@ SHARE, CORE, STARTS = "share explained", "core consistency", "agreement of start
 HALVES, CELLS = "split-half", "cross-validation"
 MOST_POINTS = {STARTS: 1, HALVES: 4, CELLS: 2}
 CLEAR_OF_NOISE, ELBOW, FIRST_ELBOW = 2.0, 3.0, 100.0
+"""Ratios of a candidate's gain to the next one's. Like the points, they are rules of thumb."""
 SOUND_CORE, POOR_CORE = 80.0, 50.0
 VETO = -100
+"""More than all other criteria can outvote."""
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from polyad.models.paratuck2.model import Paratuck2
 from polyad.models.tucker.model import Tucker, impossible
 
 MOST_COMBINATIONS = 5000
+"""Each takes a fit."""
 CoreModel = Tucker | Paratuck2
 
 

@@ -28,7 +28,9 @@ BREACH = 1e-4
 """By how much, as a share of a column's length, a bound may be missed for rounding."""
 MOST_STEPS = 40
 LEVEL_AIMS = 3
+"""How many single levels are pushed, for each further direction in which a column can turn."""
 LONGEST_STEP, SHORTEST_STEP = 0.15, 1e-4
+"""As shares of the loadings. After a longer step the way back to the surface may be lost."""
 
 Slack = Callable[[Sequence[FittedMode]], Array]
 

@@ -9,6 +9,7 @@ from polyad.linalg import Array, unit_rows
 from polyad.models.identify.jacobian import NULL
 
 MOST_SETS = 20_000
+"""The sets of one size that are tried. Their number grows exponentially with the rank."""
 
 
 def k_rank(loadings: Array) -> int:

@@ -21,7 +21,9 @@ SCORES_COSINE, SCORES_CORRELATION = 0.995, 0.95
 INTERACTION_COSINE, INTERACTION_SHARE = 0.98, 0.7
 """The same for scores whose difference mostly follows products of the concentrations."""
 NOISE_COSINE, NOISE_MARGIN = 0.8, 3.0
+"""A pair at least this alike is one profile if parting them gains under this many times chance."""
 DIRECTION_MARGIN = 1.5
+"""A direction is real if it holds this many times what noise could put there."""
 
 
 def latent_modes(

@@ -18,7 +18,9 @@ LONGEST_STEP, SHORTEST_STEP, LEAST_GAIN = 0.25, 1e-3, 2e-4
 NEAREST = 4
 """How many of a column's inequalities a step heeds, for each component."""
 HOLDING = 1e8
+"""The weight of the equalities in a step, which makes them all but exact."""
 BATCH_CELLS = 4e6
+"""How many numbers the walks of one batch may hold."""
 
 
 class Mixings:

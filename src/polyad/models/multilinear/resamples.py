@@ -13,6 +13,7 @@ from polyad.operands.nearby import Piece, Pieced
 from polyad.operands.resampled import Resampled
 
 MOST_STEPS = 60
+"""A batch that needs more has a slow resample in it, and is better fitted one by one."""
 PROBES = 2
 """How many resamples of a batch show whether a stand-in has served them all."""
 
