@@ -41,7 +41,7 @@ def test_chunks_stay_on_the_workers_and_losing_one_changes_nothing(cluster, stor
         calm = model.fit(data, progress=False)
         assert 0 < sum(client.run(fetched).values()) < data.nbytes / 16
         with pytest.raises(polyad.InputError, match="chunk by chunk"):
-            polyad.split_half(model, data[:6])
+            polyad.audit(model, data[:6])
         held, victims = data.persist(), [next(iter(client.run(os.getpid).values()))]
 
         def kill(*_):

@@ -27,7 +27,7 @@ def data():
 def test_lazy_and_loaded_arrays_agree_with_what_was_written(kind, data, tmp_path):
     path = tmp_path / ("a.zarr" if isinstance(kind, int) else "a.nc")
     if isinstance(kind, int):
-        data.to_zarr(path, zarr_format=kind, encoding={"X": {"chunks": (5, 7, 30)}})
+        data.to_dataset().to_zarr(path, zarr_format=kind, encoding={"X": {"chunks": (5, 7, 30)}})
     else:
         stored = {"chunksizes": (5, 7, 30)} if kind == "h5netcdf" else {}
         data.to_netcdf(path, engine=kind, encoding={"X": stored})
@@ -64,7 +64,7 @@ def test_unwritten_cells_are_missing_in_a_lazy_array(data, tmp_path):
 
 def test_a_pickled_zarr_array_is_refused(data, tmp_path):
     data["sample"] = data["sample"].astype(object)
-    data.to_zarr(tmp_path / "a.zarr", zarr_format=2)
+    data.to_dataset().to_zarr(tmp_path / "a.zarr", zarr_format=2)
     header = tmp_path / "a.zarr/sample/.zarray"
     header.write_text(json.dumps(json.loads(header.read_text()) | {"compressor": {"id": "pickle"}}))
     with pytest.raises(polyad.InputError, match="'sample' is pickled"):

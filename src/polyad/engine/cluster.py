@@ -77,8 +77,8 @@ class Workers(Executor):
         if isinstance(whole, np.ndarray) and whole.flags.c_contiguous and whole.size <= value.size:
             # Reshaped, transposed and broadcast views share one copy.
             view = (value.shape, value.dtype, value.ctypes.data - whole.ctypes.data, value.strides)
-        elif not value.flags.forc and value.flags.owndata:
-            return None  # Dask would change its order in memory, and with that the rounding.
+        elif _transposed(value):
+            whole, view = value, (value.shape, value.dtype, 0, value.strides)
         arrays.append(self._send(whole if view else value))
         return len(arrays) - 1, view
 
@@ -88,12 +88,18 @@ class Workers(Executor):
             # As the result of a task, unlike scattered data, it outlives any worker.
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Sending large graph")
-                future = self._client.submit(np.asarray, array, key=f"polyad_data-{uuid4().hex}")
+                cells = array.ravel("K") if _transposed(array) else array
+                future = self._client.submit(np.asarray, cells, key=f"polyad_data-{uuid4().hex}")
             sent[place] = weakref.ref(array, lambda _: sent.pop(place, None)), future
         return sent[place][1]
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         self._pool.shutdown(wait)
+
+
+def _transposed(array: Array) -> bool:
+    """Whether Dask would change its order in memory, and with that the rounding."""
+    return array.flags.owndata and not array.flags.forc
 
 
 def _deliver(result: Future[Any], task: Future[bytes]) -> None:
