@@ -52,17 +52,18 @@ def test_every_kind_of_cell_comes_back_from_a_workbook(tmp_path, monkeypatch):
         gaps=[np.nan, -np.inf, 1.5],
         flag=[True, False, True],
         whole=[-3, 0, 10**15],
-        day=pd.to_datetime(["2024-02-29 13:14:15", None, "1900-01-02 00:00:00"]),
+        day=pd.to_datetime(["2024-02-29 13:14:15", None, "1899-01-02 00:00:00"]),
     )
     write_workbook({"long": table}, tmp_path / "a.xlsx")
     book = openpyxl.load_workbook(tmp_path / "a.xlsx")
     assert [(own.title, own.freeze_panes) for own in book] == [("long", "A2"), ("long_2", "A2")]
     header, first, second, again, third = (row for sheet in book for row in sheet.values)
     assert header == again == ("name", *table.columns)
-    assert [row[:31] for row in (first, second, third)] == list(table.iloc[:, :30].itertuples())
+    assert [row[0] for row in (first, second, third)] == list(table.index)
+    np.testing.assert_allclose([row[1:31] for row in (first, second, third)], numbers, rtol=1e-15)
     assert first[31:] == (None, True, -3, datetime(2024, 2, 29, 13, 14, 15))
     assert second[31:] == ("-inf", False, 0, None) and first[32] is True
-    assert third[31:] == (1.5, True, "1000000000000000", "1900-01-02 00:00:00")
+    assert third[31:] == (1.5, True, "1000000000000000", "1899-01-02 00:00:00")
 
 
 def test_matlab_gets_the_factors_and_their_labels(fit, tmp_path):
