@@ -1,9 +1,10 @@
-"""Curve resolution: its speed beside pyMCR, or with `coverage` the rate constants' errors."""
+"""Curve resolution: `speed` beside pyMCR, the growth with `sizes`, and the errors' `coverage`."""
 
 import argparse
 import logging
 import sys
 import time
+from functools import partial
 from timeit import repeat
 
 import numpy as np
@@ -85,19 +86,68 @@ SCHEMES = {
 }
 
 
-def coverage(arrays: int) -> bool:
-    times, passed = np.r_[0, np.geomspace(0.1, 30, 39)], True
-    for scheme, (constants, initial, law) in SCHEMES.items():
-        solved = [
-            solve_ivp(lambda _, c, law=law: law(*c), (0, 30), own, t_eval=times, rtol=1e-10).y.T
+def reaction(scheme: str, times: np.ndarray, initial: list) -> np.ndarray:
+    """The (run, time, species) concentrations."""
+    law = SCHEMES[scheme][2]
+    return np.array(
+        [
+            solve_ivp(lambda _, c: law(*c), (0, 30), own, t_eval=times, rtol=1e-10).y.T
             for own in initial
         ]
+    )
+
+
+def shaped(constraints: list, rows: int, runs: int = 1):
+    """Fractions that hand over from one component to the next."""
+    axis = np.linspace(0, 1, rows)[:, None]
+    peaks = np.exp(-0.5 * ((axis - [0.25, 0.5, 0.75]) / 0.12) ** 2)
+    truth = peaks / peaks.sum(axis=1, keepdims=True)
+    known = polyad.Fixed(np.where(np.arange(rows) % 7, np.nan, truth[:, 1]), components=1)
+    ends = polyad.Monotone(components=[0, 2])
+    own = [{"fixed": known, "monotone": ends}.get(name, name) for name in constraints]
+    clean = truth @ bands(40, 3, rng := np.random.default_rng(0)).T
+    data = [rng.normal(clean, 0.005)[run % 9 :] for run in range(runs)]
+    return polyad.Mcr(3, constraints={1: ["nonneg", *own], 2: "nonneg"}), data
+
+
+def kinetic(scheme: str, rows: int = 100, channels: int = 100, runs: int = 2):
+    """Runs that start from different mixtures."""
+    rng, times = np.random.default_rng(0), np.linspace(0, 30, rows)
+    initial = rng.uniform(0.3, 1.5, (runs, 3)) * [1, 1, 0]
+    clean = reaction(scheme, times, initial) @ bands(channels, 3, rng).T
+    data = xr.DataArray(rng.normal(clean, 0.005), {"time": times}, ("run", "time", "nm"))
+    return polyad.Mcr(3, kinetics=polyad.Kinetics(scheme, dict(zip("ABC", initial.T)))), data
+
+
+def sizes() -> bool:
+    tasks = {
+        f"{' + '.join(names)}, 50 rows": lambda n, names=names: shaped(names, 50 * n)
+        for names in (["monotone"], ["fixed"], ["unimodal", "fixed"], ["unimodal", "closure"])
+    }
+    tasks["unimodal, 5 runs of several lengths"] = lambda n: shaped(["unimodal"], 50, 5 * n)
+    for scheme in SCHEMES:
+        for name, usual in ("rows", 100), ("channels", 100), ("runs", 2):
+            tasks[f"{scheme}, {usual} {name}"] = lambda n, s=scheme, name=name, usual=usual: (
+                kinetic(s, **{name: usual * n})
+            )
+    print("| Seconds | usual | ten times |\n|---|---|---|")
+    for name, task in tasks.items():
+        calls = [partial(model.fit, data, progress=False) for model, data in map(task, (1, 10))]
+        took = [f"{min(repeat(call, number=1, repeat=2)):.3g}" for call in calls]
+        print(f"| {name} |", " | ".join(took), "|", flush=True)
+    return True
+
+
+def coverage(arrays: int) -> bool:
+    times, passed = np.r_[0, np.geomspace(0.1, 30, 39)], True
+    for scheme, (constants, initial, _) in SCHEMES.items():
+        solved = reaction(scheme, times, initial)
         kinetics = polyad.Kinetics(scheme, dict(zip("ABC", np.transpose(initial))))
         for name, constraints in ("free", {}), ("non-negative", None):
             model, hits = polyad.Mcr(3, kinetics=kinetics, constraints=constraints), []
             for seed in range(arrays):
                 rng = np.random.default_rng(seed)
-                clean = np.array(solved) @ bands(30, 3, rng).T
+                clean = solved @ bands(30, 3, rng).T
                 data = xr.DataArray(
                     rng.normal(clean, 0.005), {"time": times}, ("run", "time", "nm")
                 )
@@ -113,8 +163,9 @@ def coverage(arrays: int) -> bool:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("task", nargs="?", choices=["speed", "coverage"], default="speed")
+    parser.add_argument("task", nargs="?", choices=["speed", "sizes", "coverage"], default="speed")
     parser.add_argument("--budget", type=float, default=40.0, help="seconds for the peer")
     parser.add_argument("--arrays", type=int, default=200, help="simulations for each coverage")
     given = parser.parse_args()
-    sys.exit(not (speed(given.budget) if given.task == "speed" else coverage(given.arrays)))
+    tasks = {"speed": partial(speed, given.budget), "coverage": partial(coverage, given.arrays)}
+    sys.exit(not tasks.get(given.task, sizes)())

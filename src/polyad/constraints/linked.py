@@ -1,8 +1,8 @@
 """Shaped columns that a closure links to each other, or to other columns.
 
 Once it is settled where each column turns, its shape is a set of linear inequalities, and all the
-conditions together make one convex problem. That is solved for the turns that the data suggest and
-for those of the current loadings, which is why the loss never rises.
+conditions together make one convex problem. That is solved for the turns that the data suggest and,
+unless they gain, for those of the current loadings. So the loss never rises.
 """
 
 from collections.abc import Iterator, Mapping
@@ -18,6 +18,7 @@ from polyad.linalg import TINY, Array, per_level, times_rows
 FIRST_PENALTY = 1e4
 """The conditions outweigh the data from the first step on, or what the guess knows is lost."""
 MOST_GUESSES, MOST_SECONDS = 32, 20.0
+"""The limits of the search for turns with which all conditions can be met."""
 
 
 class LinkedShapes:
@@ -37,20 +38,24 @@ class LinkedShapes:
         self.regress = shape_solver(ordered, list(shapes.values()), unlinked.on(self.shaped))
         self.allowed = [_passing(shape, self.known[column]) for column, shape in shapes.items()]
         self.peaked = [isinstance(shape, Unimodal) for shape in shapes.values()]
-        # Every condition as a window on the unknowns, which run level by level.
-        needed = ~np.isnan(bounds.T)
-        signs = (np.arange(len(rows)) >= rows.equalities) & rows.coefficients[:, self.shaped].any(1)
-        needed[signs, 1:-1] = False  # A shaped column is lowest at one of its ends.
+        self._lay_out_windows()
+        if (possible := self._possible_turns()) is None:
+            raise no_shape_fits(axis, list(shapes.values()))
+        self.possible = possible
+
+    def _lay_out_windows(self) -> None:
+        """Every condition as a window on the unknowns, which run level by level."""
+        rows = self.rows
+        needed, on_shaped = ~np.isnan(rows.bounds.T), rows.coefficients[:, self.shaped].any(axis=1)
+        # A shaped column is lowest at one of its ends, so only those need its sign.
+        needed[on_shaped & (np.arange(len(rows)) >= rows.equalities), 1:-1] = False
         stated, level = np.nonzero(needed)
         steps = np.arange(self.levels - 1) * self.width + self.shaped[:, None]
         self.first = np.r_[level * self.width, steps.ravel()]
         self.windows = np.pad(rows.coefficients[stated], ((0, steps.size), (0, 1)))
         self.windows[len(stated) :, [0, -1]] = -1.0, 1.0
-        self.bounds = np.r_[bounds[level, stated], np.zeros(steps.size)]
+        self.bounds = np.r_[rows.bounds[level, stated], np.zeros(steps.size)]
         self.equalities = int((stated < rows.equalities).sum())
-        if (possible := self._possible_turns()) is None:
-            raise no_shape_fits(axis, list(shapes.values()))
-        self.possible = possible
 
     def solve(self, gram: Array, target: Array, current: Array) -> Array:
         """Feasible columns with no more loss than ``current``, if that is feasible too."""
@@ -76,11 +81,11 @@ class LinkedShapes:
         suggested = self._turns(guess, held)
         tried = [suggested] if (suggested == held).all() else [suggested, held]
         found = [current] if self._obeys(current, held) else []
-        before = loss(current) if found else np.inf
+        before = loss(current) if found else -np.inf
         for turns in tried:
             columns, feasible = self._given(turns, gram, target, guess)
             found += [columns] * feasible
-            if feasible and loss(columns) < before < np.inf:
+            if feasible and loss(columns) < before:
                 break
         return min(found, key=loss) if found else self._given(self.possible, gram, target, guess)[0]
 

@@ -8,6 +8,7 @@ from polyad.constraints.base import Axis, Constraint
 from polyad.linalg import RIDGE, TINY, Array, identity, norms, times_rows
 
 INNER_ROUNDS = 3
+"""A round of majorisation gains less than an exact update, and needs no pass over the data."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -1,4 +1,6 @@
-"""The update under signs, known values and sums that each bind different components."""
+"""The update of a mode under linear conditions: by pivoting if they are simple enough."""
+
+from functools import cached_property
 
 import numpy as np
 
@@ -15,26 +17,34 @@ def linear_solver(rows: Rows) -> Solver:
         return lambda gram, target, _: solve_rows(gram, target)
     several = np.count_nonzero(rows.coefficients, axis=1) > 1
     overlap = np.count_nonzero(rows.coefficients[several], axis=0).max() > 1
-    mixed = several[rows.equalities :].any() or (rows.coefficients[rows.equalities :] < 0).any()
-    if overlap or mixed or np.isnan(rows.bounds[:, several]).any():
+    only_signs = (rows.coefficients[rows.equalities :] >= 0).all()
+    only_signs &= not several[rows.equalities :].any()
+    if overlap or not only_signs or np.isnan(rows.bounds[:, several]).any():
         return lambda gram, target, _: rows.solve(gram, target)[0]
     return _Pivoting(rows, several).solve
 
 
 class _Pivoting:
-    """Several times as fast as ``Rows.solve``, since most zeros stay where they were."""
+    """Signs, known values, and sums that share no component. Most zeros stay where they were."""
 
     def __init__(self, rows: Rows, several: Array) -> None:
         self.rows, self.sums = rows, rows.coefficients[several]
-        known, signed = rows.known(), rows.signed()
+        known = rows.known()
         self.known = None if np.isnan(known).all() else np.nan_to_num(known)
         self.totals = rows.bounds[:, several].T - self.sums @ np.nan_to_num(known)
-        self.kinds = np.full((len(known) + len(self.sums), known.shape[1]), 2, np.int8)
-        self.kinds[: len(known)] = np.isnan(known) * (2 - signed[:, None])
         own = np.hstack([self.sums, np.eye(len(self.sums))])
         self.borders = own[:, :, None] * own[:, None]
         # The negative diagonal marks a multiplier, and is too small to loosen its sum.
         self.borders[:, len(known) :, len(known) :] *= -1e-30
+
+    @cached_property
+    def kinds(self) -> Array:
+        """What each unknown may be, once the known values are taken off."""
+        from polyad.kernels.nonneg import FREE, SIGNED, ZERO
+
+        unknown = np.where(self.rows.signed(), SIGNED, FREE)[:, None]
+        kinds = np.where(np.isnan(self.rows.known()), unknown, ZERO)
+        return np.pad(kinds, ((0, len(self.sums)), (0, 0)), constant_values=FREE).astype("i1", "C")
 
     def solve(self, gram: Array, target: Array, current: Array) -> Array:
         if target[0].size < PIVOTING_FROM:
@@ -53,8 +63,7 @@ class _Pivoting:
         if self.known is not None:
             found += self.known
         if (failed := np.isnan(found[:, 0]).any(axis=1)).any():
-            own = np.broadcast_to(gram, (len(target), *gram.shape[1:]))
-            found[failed] = self.rows.solve(own[failed], target[failed])[0]
+            found[failed] = self.rows.solve(gram[failed], target[failed])[0]
         return found
 
     def _bordered(self, gram: Array, target: Array) -> tuple[Array, Array]:

@@ -72,8 +72,6 @@ class Monotone(Shape):
 
 def shape_solver(axis: Axis, shapes: Sequence[Shape], rows: Rows) -> Solver:
     """The update of columns with one shape each, and the signs and known values of ``rows``."""
-    from polyad.kernels.isotonic import update_columns
-
     order, width = axis.order, len(shapes)
     edges = np.r_[0, np.flatnonzero(np.diff(axis.run_of_level[order])) + 1, len(order)]
     turns = np.array([np.isin(range(3), shape.turning_points(2)) for shape in shapes])
@@ -81,6 +79,8 @@ def shape_solver(axis: Axis, shapes: Sequence[Shape], rows: Rows) -> Solver:
     known = np.broadcast_to(rows.known(), (width, len(order))).copy()
 
     def solve(gram: Array, target: Array, current: Array) -> Array:
+        from polyad.kernels.isotonic import update_columns
+
         arrays = [np.require(own, float, ["C", "W"]) for own in (per_level(gram), target)]
         result = np.array(current, dtype=float, order="C")
         update_columns(*arrays, order, edges, turns, floors, known, result)

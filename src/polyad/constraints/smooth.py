@@ -13,7 +13,9 @@ from polyad.errors import InputError, whole_number
 from polyad.linalg import TINY, Array, norms, per_level, solve_rows
 
 MOST_DEFAULT_KNOTS = 35
+"""Beyond this, more knots add cost and hardly change a fit."""
 MOST_JOINT_CELLS = 5 * 10**7
+"""The largest matrix of a joint update: 400 MB for each start."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)

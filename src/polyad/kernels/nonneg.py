@@ -16,7 +16,7 @@ BLOCK_ROUNDS = 8
 """Changing all at once can cycle. Later rounds change only the last, which cannot (Murty)."""
 
 ZERO, SIGNED, FREE = 0, 1, 2
-"""What an unknown may be."""
+"""The kinds of unknowns: held at zero, not negative, or of any value."""
 
 
 def solve_nonneg(gram: Array, target: Array, kinds: Array, guess: Array) -> Array:
@@ -26,22 +26,17 @@ def solve_nonneg(gram: Array, target: Array, kinds: Array, guess: Array) -> Arra
     is the multiplier of an equality, and must come after those that the equality binds.
     """
     solution = np.array(guess, dtype=float, order="C")
-    _solve_all(_plain(per_level(gram)), _plain(target), kinds, solution)
+    arrays = [np.require(own, float, ["C", "W"]) for own in (per_level(gram), target)]
+    _solve_all(*arrays, kinds, solution)
     return solution
-
-
-def _plain(array: Array) -> Array:
-    """Numba would compile once more for another layout, or for a read-only array."""
-    return (
-        array if array.flags.carray and array.dtype == float else np.array(array, float, order="C")
-    )
 
 
 @inner
 def _solve_free(system: Array, work: Array, places: Array, counts: Array, point: Array) -> None:
     """Gaussian elimination on the first ``counts`` of each lane's ``places``.
 
-    ``system`` holds the lower triangle, and the target as a last row.
+    ``system`` holds the lower triangle, and the target as a last row. A lane with fewer unknowns
+    than the others goes through their steps with a share of zero.
     """
     size, live, most = len(point), len(counts), 0
     for n in range(live):

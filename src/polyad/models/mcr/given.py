@@ -71,10 +71,8 @@ def _places(label: Any, levels: Array) -> list[int]:
     return [place for place, own in enumerate(spellings) if as_key(label) in own]
 
 
-def given_start(
-    init: Any, cells: Cells, runs: Runs, block: RunsBlock
-) -> str | tuple[Array | None, ...]:
-    """The name of a start method, or concentrations and spectra of which one may be lacking."""
+def checked_start(init: Any, cells: Cells, runs: Runs, block: RunsBlock) -> str | dict[int, Array]:
+    """The name of a start method, or the concentrations (0), the spectra (1) or both."""
     sample, varying, channel = runs.modes
     rank, given = block.rank, given_by_mode(init, cells.labels)
     if isinstance(given, str):
@@ -97,4 +95,4 @@ def given_start(
             f"init needs concentrations or spectra; the scores of mode "
             f"{cells.labels.modes[sample]!r} follow from those"
         )
-    return tuple(None if own is None else own[None] for own in (profiles, spectra))
+    return {mode: own for mode, own in enumerate([profiles, spectra]) if own is not None}

@@ -12,12 +12,9 @@ from polyad.description import FrozenMap
 from polyad.errors import InputError
 from polyad.labels import Labels, listed
 from polyad.linalg import Array
-from polyad.models.checks import (
-    checked_rank,
-    require_search_memory,
-)
+from polyad.models.checks import checked_rank, require_search_memory
 from polyad.models.mcr.fit import McrFit
-from polyad.models.mcr.given import absent_cells, as_runs, given_start
+from polyad.models.mcr.given import absent_cells, as_runs, checked_start
 from polyad.models.mcr.kinetics import Kinetics
 from polyad.models.mcr.plan import McrPlan
 from polyad.models.mcr.reaction_plan import ReactionPlan
@@ -148,10 +145,8 @@ class Mcr(RaggedModel[McrFit]):
             )
         runs = Runs.of(cells, *self.roles(labels))
         channel = runs.modes[2]
-        on_rows, on_channels = (
-            self.on_concentrations(labels),
-            self.constraints_by_mode(labels)[channel],
-        )
+        on_rows = self.on_concentrations(labels)
+        on_channels = self.constraints_by_mode(labels)[channel]
         if all(any(isinstance(c, Closure) for c in own) for own in (on_rows, on_channels)):
             raise InputError(
                 "Closure cannot bind both concentrations and spectra; give it to one mode, as in "
@@ -160,10 +155,9 @@ class Mcr(RaggedModel[McrFit]):
             )
         self._require_room(cells, runs, options)
         blocks = runs.block(rank, on_rows), Block(cells.axis(channel), rank, on_channels)
-        start = given_start(init, cells, runs, blocks[0])
-        if self.kinetics is None:
-            return McrPlan(self, cells, runs, blocks, options, start)
-        return ReactionPlan.of(McrPlan(self, cells, runs, blocks, options, start), init)
+        start = checked_start(init, cells, runs, blocks[0])
+        plan = McrPlan(self, cells, runs, blocks, options, start)
+        return plan if self.kinetics is None else ReactionPlan.of(plan, init)
 
     def _require_room(self, cells: Cells, runs: Runs, options: Options) -> None:
         rank, observed = self.rank, cells.count

@@ -13,14 +13,15 @@ from polyad.engine import Monitor, Problem, Search, StandIn, State, StopReason, 
 from polyad.engine.loop import EXACT_SHARE
 from polyad.engine.problem import take
 from polyad.labels import Stored
-from polyad.linalg import Array, component_sizes, norms, solve_rows
+from polyad.linalg import Array, component_sizes, norms
 from polyad.models.conventions import by_size, distinctions
 from polyad.models.mcr.fit import McrFit
 from polyad.models.mcr.runs import Runs, RunsBlock
-from polyad.models.mcr.starts import arranged, narrowed, on_few_rows, purest_starts
+from polyad.models.mcr.starts import narrowed, on_few_rows, purest_starts
 from polyad.models.mcr.stepping import AlongMixings
 from polyad.models.mcr.unfolded import Layout
 from polyad.models.multilinear.problem import Multilinear
+from polyad.models.multilinear.starts import given_start, random_starts
 from polyad.models.options import Options
 from polyad.models.plan import Plan
 from polyad.models.record import Record, cell_arrays
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from polyad.models.mcr.model import Mcr
 
 SAME_LOSS = 1e-8
+"""Losses that differ by less than this share count as equal."""
 
 
 @dataclass(frozen=True)
@@ -41,8 +43,8 @@ class McrPlan(Plan[McrFit]):
     runs: Runs
     blocks: tuple[RunsBlock, Block]
     options: Options
-    start: str | tuple[Array | None, ...]
-    """The name of a method, or given concentrations and spectra."""
+    start: str | dict[int, Array]
+    """The name of a method, or given concentrations (0) and spectra (1)."""
 
     @cached_property
     def layout(self) -> Layout:
@@ -71,15 +73,14 @@ class McrPlan(Plan[McrFit]):
     def _beginning(self, problem: Multilinear, operand: Data) -> tuple[StandIn, State]:
         """The problem on which the starts are compared, and those starts."""
         itself = StandIn(problem, lambda state: state, faithful=True, first_wins=True)
-        if not isinstance(self.start, str):
-            return itself, completed(operand, self.start)
         rng, count = np.random.default_rng(self.options.seed), self.options.starts
+        if not isinstance(self.start, str):
+            return itself, given_start(problem, self.start, rng)
         narrow = narrowed(operand, self.model.rank)
         if self.start == "auto":
             starts = purest_starts(narrow, self.blocks, count, rng)
         else:
-            drawn = rng.random((count, self.model.rank, operand.shape[1]))
-            starts = arranged(completed(operand, [None, drawn]), self.blocks, rng)
+            starts = random_starts(narrow.expanding([1]), self.blocks, count, rng)
         few = None if operand.weighted else on_few_rows(narrow, self.blocks, starts)
         return few or (itself, starts)
 
@@ -113,16 +114,6 @@ class McrPlan(Plan[McrFit]):
         }
         arrays |= cell_arrays(self.cells, sample) | more
         return McrFit(self.model, self.cells.labels, record, arrays)
-
-
-def completed(operand: Data, factors: Sequence[Array | None]) -> State:
-    """Both factors, with free least squares for the one that is lacking."""
-    given = next(own for own in factors if own is not None)
-    known = [given, given]
-    return tuple(
-        solve_rows(operand.gram(known, mode), operand.contract(known, mode)) if own is None else own
-        for mode, own in enumerate(factors)
-    )
 
 
 def with_winner(found: Search, other: Search, start: int) -> Search:

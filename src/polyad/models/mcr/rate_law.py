@@ -10,7 +10,9 @@ from polyad.models.mcr.kinetics import Kinetics
 from polyad.models.mcr.runs import Runs
 
 ACCURACY = 1e-11
+"""The relative error of a course, which must lie below the tolerance of a fit."""
 EXPLODED = 1e30
+"""A scheme that multiplies its species can grow without limit."""
 SLOWEST, FASTEST = 1e-6, 1e4
 """The limits of a rate, against the length of the longest run and against its first time."""
 
@@ -22,10 +24,8 @@ class RateLaw:
         steps, species = kinetics.steps, kinetics.species
         self.absorbing = [species.index(name) for name in kinetics.absorbing]
         self.orders = np.array([step.order for step in steps])
-        self._reactants, self._changes = (
-            np.full((len(steps), 2), -1),
-            np.zeros((len(steps), len(species))),
-        )
+        self._reactants = np.full((len(steps), 2), -1)
+        self._changes = np.zeros((len(steps), len(species)))
         for place, step in enumerate(steps):
             meeting = [species.index(name) for name, count in step.reactants for _ in range(count)]
             self._reactants[place, : len(meeting)] = meeting
@@ -43,15 +43,11 @@ class RateLaw:
         # Runs that start alike are integrated once.
         distinct, kind = np.unique(initial / self.amount, axis=0, return_inverse=True)
         kind = kind.ravel()[np.nonzero(runs.observed)[0]]
-        self._courses = [
-            (
-                own,
-                np.flatnonzero(kind == place),
-                *np.unique(np.r_[0.0, self._times[kind == place]], return_inverse=True),
-            )
-            for place, own in enumerate(distinct)
-            if (kind == place).any()
-        ]
+        self._courses = []
+        for place in np.unique(kind):
+            rows = np.flatnonzero(kind == place)
+            times, places = np.unique(np.r_[0.0, self._times[rows]], return_inverse=True)
+            self._courses.append((distinct[place], rows, times, places[1:]))
 
     def guesses(self, count: int, rng: np.random.Generator) -> Array:
         """Starts whose half-lives lie among the times measured. The first falls step by step."""
@@ -68,7 +64,7 @@ class RateLaw:
         result = np.empty((len(logs), (1 + steps) * species, len(self._times)))
         for own, constants in zip(result, np.exp(logs)):
             for initial, rows, times, places in self._courses:
-                own[:, rows] = self._course(constants, initial, times)[places[1:]].T
+                own[:, rows] = self._course(constants, initial, times)[places].T
             if not abs(own).max() < EXPLODED:
                 own[:] = 0.0  # Such constants explain nothing.
         result[:, :species] = np.maximum(result[:, :species], 0.0)

@@ -16,6 +16,7 @@ TRIALS = 8
 LEAST_GAIN = 1e-11
 """The share of the loss for which another set is worth trying."""
 DAMPINGS = np.r_[0.0, np.geomspace(1e-9, 1.0, 60)]
+"""Those to choose from, as shares of one that keeps any step within its radius."""
 RIDGE = 1e-11
 """Where profiles depend on each other, this picks the smallest of the spectra that fit alike."""
 STIFFNESS = 1e9
@@ -127,7 +128,6 @@ class Reaction(Problem):
         values, turn = np.linalg.eigh((whole - shared) / self.total)
         values = np.maximum(values, 1e-12 * whole.trace(0, 1, 2)[:, None] / self.total + TINY**0.5)
         along = (_inner(pull[None], slopes) @ turn)[:, 0] / self.total
-        # The last damping keeps any step within the radius.
         steps = along / (values + DAMPINGS[:, None, None] * (norms(along) / radius)[:, None])
         step = steps[(norms(steps) <= 1.01 * radius).argmax(axis=0), np.arange(len(radius))]
         return np.vecdot(turn, step[:, None]), self.total * np.vecdot(

@@ -13,11 +13,13 @@ from polyad.errors import InputError
 from polyad.labels import Stored, listed
 from polyad.linalg import TINY, Array, norms, solve_rows, unit_rows
 from polyad.models.mcr.fit import McrFit
-from polyad.models.mcr.plan import SAME_LOSS, McrPlan, completed, standardised, with_winner
+from polyad.models.mcr.plan import SAME_LOSS, McrPlan, standardised, with_winner
 from polyad.models.mcr.rate_law import RateLaw
 from polyad.models.mcr.reaction import Reaction, SchemeHeld
 from polyad.models.mcr.runs import RunsBlock
 from polyad.models.mcr.starts import narrowed, purest_starts
+from polyad.models.multilinear.problem import Multilinear
+from polyad.models.multilinear.starts import given_start
 from polyad.models.record import Record
 from polyad.operands import Data
 
@@ -82,7 +84,7 @@ class ReactionPlan(McrPlan):
             self.law.guesses(self.options.starts, rng) if self.given is None else self.given[None]
         )
         if not isinstance(self.start, str):
-            given = completed(operand, self.start)
+            given = given_start(Multilinear(operand, self.blocks), self.start, rng)
             return *(own.repeat(len(logs), axis=0) for own in given), logs
         profiles = np.zeros((len(logs), self.model.rank, operand.shape[0]))
         profiles[:, : problem.held] = self.law.solve(logs)[0][:, self.law.absorbing]
@@ -95,7 +97,8 @@ class ReactionPlan(McrPlan):
             left = pure - solve_rows(known @ known.mT, known @ pure.mT).mT @ known
             chosen = np.argsort(-norms(left), axis=1)[:, : self.free.rank, None]
             profiles[:, problem.held :] = np.take_along_axis(pure, chosen, axis=1)
-        return *completed(operand, [profiles, None]), logs
+        factors = [profiles, profiles]  # The spectra's own place is not read.
+        return profiles, solve_rows(operand.gram(factors, 1), operand.contract(factors, 1)), logs
 
     def _swaps(self, problem: Reaction, state: State) -> Iterator[tuple[int, int, Point]]:
         """The solution with each pair of constants of one order in each other's place."""

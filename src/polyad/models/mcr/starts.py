@@ -11,8 +11,8 @@ import numpy as np
 
 from polyad.constraints import Axis, Block
 from polyad.engine import StandIn, State
-from polyad.linalg import TINY, Array, norms, solve_rows, unit_rows
-from polyad.models.conventions import distinctions
+from polyad.linalg import Array, norms, solve_rows, unit_rows
+from polyad.models.multilinear.arrange import arrange
 from polyad.models.multilinear.problem import Multilinear
 from polyad.models.sampling import leverages, representatives
 from polyad.operands import WHOLE, Compressed, Data, Dense, compress
@@ -20,7 +20,11 @@ from polyad.operands import WHOLE, Compressed, Data, Dense, compress
 OFFSET = 0.05
 """A share of the strongest signal, added to every sum so that noise does not pass for pure."""
 RANDOM_EVERY = 5
+"""Corners that noise or a poor rank hides are still reached from random mixtures of rows."""
 LEAST_ROWS, ROWS_A_COMPONENT = 400, 25
+"""How many rows rank the starts as all would."""
+SUMMED_OVER = 200
+"""So many levels of the other mode give a sum well enough."""
 
 
 def narrowed(operand: Data, rank: int) -> Compressed:
@@ -34,18 +38,16 @@ def purest_starts(
     """Concentrations and spectra for each start. The first two do not depend on the seed."""
     rank = blocks[0].rank
     left, right = _low_rank(narrow, rank)
-    signal = [
-        left.T @ right[:, :: max(1, right.shape[1] // 200)],
-        right.T @ left[:, :: max(1, left.shape[1] // 200)],
+    sums = [
+        abs(own.T @ other[:, :: max(1, other.shape[1] // SUMMED_OVER)]).sum(axis=1)
+        for own, other in ((left, right), (right, left))
     ]
-    sums = [abs(own).sum(axis=1) for own in signal]
     strength = norms(left)[:, None]
     starts = []
     for start in range(count):
         side, offset = 1 - start % 2, OFFSET if start < 2 else 10 ** rng.uniform(-2.5, -0.5)
         points = (right * strength if side else left) / (sums[side] + offset * sums[side].max())
         if start % RANDOM_EVERY == RANDOM_EVERY - 1:
-            # Corners that noise or a poor rank hides are still reached from mixtures of rows.
             side, mix = 0, rng.dirichlet(np.full(left.shape[1], 10 / left.shape[1]), rank).T
             corners = left @ mix
         else:
@@ -54,7 +56,7 @@ def purest_starts(
         pure = unit_rows(corners.T @ own)
         rest = solve_rows((pure @ pure.T)[None], (pure @ own.T @ other)[None])[0]
         starts.append((pure, rest) if side else (rest, pure))
-    return arranged([np.array(own) for own in zip(*starts)], blocks, rng)
+    return tuple(arrange([np.array(own) for own in zip(*starts)], blocks, rng))
 
 
 def _low_rank(narrow: Compressed, rank: int) -> tuple[Array, Array]:
@@ -101,43 +103,3 @@ def _corners(points: Array, count: int, rng: np.random.Generator, vary: bool) ->
         unit = unit_rows(points[:, chosen[-1]])
         points = points - np.outer(unit, unit @ points)
     return chosen
-
-
-def arranged(factors: Sequence[Array], blocks: Sequence[Block], rng: np.random.Generator) -> State:
-    """The starts with each component in the place, and at the scale, that suits the constraints."""
-    rank = blocks[0].rank
-    if distinctions(blocks).any():
-        from scipy.optimize import linear_sum_assignment
-
-        slots, merit = np.arange(rank), np.zeros((len(factors[0]), rank, rank))
-        for shift in range(rank):
-            order = np.roll(slots, shift)
-            for own, block in zip(scaled([f[:, order] for f in factors], blocks), blocks):
-                merit[:, slots, order] += np.vecdot(
-                    unit_rows(own), unit_rows(block.project(own)[0])
-                )
-        # A few known values say little about who is who, so later starts take other orders too.
-        doubt = np.maximum(np.arange(len(merit)) - 1, 0) % 2 * merit.std(axis=(1, 2))
-        merit += doubt[:, None, None] * rng.standard_normal(merit.shape)
-        orders = np.array([linear_sum_assignment(own, maximize=True)[1] for own in merit])
-        factors = [np.take_along_axis(own, orders[..., None], axis=1) for own in factors]
-    return scaled(factors, blocks)
-
-
-def scaled(factors: Sequence[Array], blocks: Sequence[Block]) -> State:
-    """The same model, with scales at which it comes nearest to closure and to known values."""
-    factors = list(factors)
-    for mode, block in enumerate(blocks):
-        if block.pinned.any():
-            rows, own = block.rows, unit_rows(factors[mode])
-            sums, bounds = rows.coefficients[: rows.equalities], rows.bounds[:, : rows.equalities].T
-            stated = np.broadcast_to(abs(bounds) > 0, (len(sums), own.shape[2]))
-            design = (sums[:, None] * own.mT[:, None])[:, stated]
-            wanted = np.broadcast_to(bounds, stated.shape)[stated]
-            lengths = abs(solve_rows(design.mT @ design, (design.mT @ wanted)[..., None]))[..., 0]
-            usual = abs(wanted).mean() * own.shape[2] ** 0.5
-            lengths = np.clip(lengths, 1e-3 * usual, 1e3 * usual)
-            change = np.where(block.pinned, lengths / (norms(factors[mode]) + TINY**0.25), 1.0)
-            factors[mode] = factors[mode] * change[..., None]
-            factors[1 - mode] = factors[1 - mode] / change[..., None]
-    return tuple(factors)

@@ -5,7 +5,6 @@ one, and so waste steps where momentum and a line search do not.
 """
 
 from dataclasses import dataclass
-from typing import cast
 
 import numpy as np
 
@@ -36,10 +35,13 @@ class AlongMixings(Auto):
 
 
 class _InTurn(Stepper):
+    """The two ways below. Gauss-Newton waits until few enough starts are left for its memory."""
+
     patience = 2
 
     def __init__(self, problem: Multilinear, point: Point, near: bool) -> None:
-        self._problem, self._current = problem, cast(Stepper, _Momentum(point))
+        self._problem = problem
+        self._current: Stepper = _Momentum(point)
         self._left = 0.0 if near else SWEEPS_A_COMPONENT * problem.rank
 
     def propose(self, point: Point, negligible: Array) -> State | None:
