@@ -51,6 +51,8 @@ class Rule:
     max_iter: int
     polished: bool = False
     """Whether a polish follows, so that a gain need only be foreseen to be negligible."""
+    first_apart: bool = False
+    """Whether the first start joins no other, so that where it ends owes nothing to them."""
 
 
 @dataclass
@@ -243,6 +245,8 @@ class _Run:
         if (loss[1:] - loss[:-1] > TWIN_LOSS * loss[1:]).all():
             return
         leaders = self.running[_twins(self.point)]
+        if self.rule.first_apart and self.running[0] == 0:
+            leaders[0] = 0
         joined = leaders != self.running
         if joined.any():
             self.outcome.leaders[self.running] = leaders

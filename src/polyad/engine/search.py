@@ -63,7 +63,9 @@ def search(
         found = iterate_in_groups(problem, algorithm, starts, rule, monitor)
         return _result(problem, found, int(found.point.loss.argmin()), creep)
     steps = rule.max_iter - min(rule.max_iter // 2, STEPS_KEPT_FOR_POLISH)
-    rough_rule = Rule(max(rule.tol, ROUGH_TOL), steps, polished=True)
+    rough_rule = Rule(
+        max(rule.tol, ROUGH_TOL), steps, polished=True, first_apart=stand_in.first_wins
+    )
     found = iterate_in_groups(stand_in.problem, algorithm, starts, rough_rule, monitor)
     final = _Final(problem, algorithm, rule, stand_in, found, monitor, creep)
     best, *others = final.ranking()
