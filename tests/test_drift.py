@@ -247,9 +247,10 @@ def test_a_far_sample_is_found_and_pointed_out():
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_normal_equations_agree_with_a_dense_jacobian(seed):
+@pytest.mark.parametrize("times", [EVEN[:12], EVEN[11::-1]], ids=["rising", "falling"])
+def test_normal_equations_agree_with_a_dense_jacobian(seed, times):
     rng, nodes, movers = np.random.default_rng(seed), 1 + 2 * (seed > 3), 1 + seed % 2
-    line = replace(Timeline.of(EVEN[11::-1], None), nodes=np.linspace(0, 11, nodes))
+    line = replace(Timeline.of(times, None), nodes=np.linspace(0, 11, nodes))
     root = rng.random((1, 36 if seed % 4 > 1 else 1, 2, 2))
     traces = Traces(line, root @ root.mT, rng.random((1, 2, 3, 12)))
     amplitudes, delays = rng.random((1, 2, 3)), rng.uniform(-1, 1, (1, movers, 3, nodes))
@@ -263,7 +264,8 @@ def test_normal_equations_agree_with_a_dense_jacobian(seed):
 
     units = np.eye(splines.size).reshape(splines.size, 1, -1, 2).mT
     columns = np.array([heights(unit, delays) for unit in units])
-    band, pull = (own[0] for own in traces.spline_system(delays, amplitudes, 16))
+    band = traces.spline_band(delays, amplitudes, 16)[0]
+    pull = line.gathered(traces.target, delays, amplitudes)[0].T.ravel()
     assert np.allclose(pull, np.tensordot(columns, traces.target.reshape(2, -1).T))
     for distance in range(16):
         assert np.allclose(
@@ -274,7 +276,8 @@ def test_normal_equations_agree_with_a_dense_jacobian(seed):
         [heights(splines, delays + h) - heights(splines, delays - h) for h in nudges]
     )
     assert np.allclose(
-        traces.delay_system(splines, delays, amplitudes)[0].sum(1), normal(columns / 2e-6)
+        traces.delay_system(line.motion(splines, delays, amplitudes))[0].sum(1),
+        normal(columns / 2e-6),
     )
 
 
@@ -310,6 +313,25 @@ def test_new_samples_get_their_own_delays(truth, fit, warped):
     again = warped[1].project(warped[0].data)
     assert np.allclose(again.warps, warped[1].warps, atol=0.1)
     assert again.loss == pytest.approx(warped[1].loss, rel=1e-3)
+
+
+def test_new_samples_whose_peaks_lie_far_apart_are_not_mixed_up():
+    truth = chromatograms(150, 60, 12, seed=0)
+    fit = Shifted(4, **ROLES).fit(truth.data[:30], starts=2, tol=1e-5)
+    left = ((truth.data - truth.clean) ** 2).sum().item()
+    assert fit.project(truth.data).loss < 1.03 * left
+
+
+@pytest.mark.parametrize("missing", [0.0, 0.1])
+def test_a_component_in_two_samples_of_many_is_found(missing):
+    truth = chromatograms(200, 24, 6, peaks=1, width=2, shift=2, synchronized=True)
+    data, rare = truth.data.copy(), [57, 130]
+    data[rare] += 0.5 * truth.elution[rare].shift(time=3, fill_value=0).values * np.eye(6)[0]
+    seen = np.random.default_rng(0).random(data.shape) >= missing
+    fit = Shifted(2, **ROLES, synchronized=True).fit(data.where(seen), starts=2, tol=1e-6)
+    assert fit.loss < ((truth.data - truth.clean) ** 2).where(seen).sum()
+    assert fit.loss == pytest.approx(float((fit.residuals(data.where(seen)) ** 2).sum()))
+    assert rms(fit.shifts - truth.shifts) < 0.1
 
 
 def test_saving_and_restarting(tmp_path, truth, fit, warped):

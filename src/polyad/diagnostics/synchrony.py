@@ -21,7 +21,7 @@ from polyad.models.drift.precision import delay_equations
 from polyad.models.drift.problem import Drift
 from polyad.models.drift.review import determined
 from polyad.models.drift.solve import working_bytes
-from polyad.models.drift.traces import by_group
+from polyad.models.drift.timeline import by_group
 from polyad.models.options import Options
 
 FINEST = 1e-3

@@ -1,10 +1,11 @@
-"""Least squares under linear conditions that each link only neighbouring unknowns.
+"""Banded least squares, free or under linear conditions that link only neighbouring unknowns.
 
-The method of multipliers, with Newton steps on each penalised problem. Those are banded, so the
-cost is linear in the unknowns, and conditions that repeat each other do no harm.
+Conditions are met by the method of multipliers, with Newton steps on each penalised problem. Those
+are banded too, so the cost is linear in the unknowns, and repeated conditions do no harm.
 """
 
 import numpy as np
+from numba import uint64
 
 from polyad.kernels.compiler import entry, inner
 from polyad.linalg import Array
@@ -47,23 +48,44 @@ def _apply(first: Array, rows: Array, vector: Array, out: Array) -> None:
 
 
 @inner
-def _solve(band: Array, vector: Array, ridge: float) -> None:
-    """Replace the vector by the solution of a symmetric banded system. Both end in padding."""
+def _solve(band: Array, vector: Array, size: int, ridge: float) -> None:
+    """Replace the vector by the solution of a symmetric banded system, from its LDLᵀ factors.
+
+    Each row takes in four earlier ones at once, which saves stores. Zeros around the factor let
+    it do so without a remainder. Its first column holds the inverse pivots.
+    """
     width = band.shape[1]
-    size = len(band) - width
+    factor, row = np.zeros((size + 3, width + 3)), np.empty(width)
     for i in range(size):
-        band[i, 0] = 1 / (max(band[i, 0], 0.0) + ridge)
-        for d in range(1, width):
-            share = band[i, d] * band[i, 0]
-            if share != 0:
-                vector[i + d] -= share * vector[i]
-                for e in range(d, width):
-                    band[i + d, e - d] -= share * band[i, e]
+        for e in range(width):
+            row[e] = band[i, e]
+        for d in range(1, min(width, i + 1), 4):
+            p, q, r, s = uint64(i - d + 3), uint64(i - d + 2), uint64(i - d + 1), uint64(i - d)
+            a, b = factor[p, d] * factor[p, 0], factor[q, d + 1] * factor[q, 0]
+            c, f = factor[r, d + 2] * factor[r, 0], factor[s, d + 3] * factor[s, 0]
+            if a != 0 or b != 0 or c != 0 or f != 0:
+                for e in range(width - d):
+                    near = a * factor[p, uint64(d + e)] + b * factor[q, uint64(d + e + 1)]
+                    far = c * factor[r, uint64(d + e + 2)] + f * factor[s, uint64(d + e + 3)]
+                    row[e] -= near + far
+        row[0] = 1 / (max(row[0], 0.0) + ridge)
+        for e in range(width):
+            factor[i + 3, e] = row[e]
+        share = vector[i] * row[0]
+        for d in range(1, min(width, size - i)):
+            vector[uint64(i + d)] -= share * row[d]
     for i in range(size - 1, -1, -1):
         rest = vector[i]
-        for d in range(1, width):
-            rest -= band[i, d] * vector[i + d]
-        vector[i] = rest * band[i, 0]
+        for d in range(1, min(width, size - i)):
+            rest -= factor[i + 3, d] * vector[uint64(i + d)]
+        vector[i] = rest * factor[i + 3, 0]
+
+
+@entry
+def solve_each(bands: Array, vectors: Array) -> None:
+    """Replace each vector by the solution of its positive definite system."""
+    for n in range(len(bands)):
+        _solve(bands[n], vectors[n], vectors.shape[1], 0.0)
 
 
 @inner
@@ -123,7 +145,7 @@ def _minimise(
                             step[first[k] + d] += penalty * short[k] * rows[k, d]
                             for e in range(d, width):
                                 band[first[k] + d, e - d] += penalty * rows[k, d] * rows[k, e]
-            _solve(band, step, 1e-13 + 1e-15 * penalty)
+            _solve(band, step, size, 1e-13 + 1e-15 * penalty)
             _apply(first, rows, step, change)
             slope, bend, reach = 0.0, 0.0, 0.0
             for i in range(size):

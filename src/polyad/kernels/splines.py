@@ -1,14 +1,18 @@
 """Cubic splines read at times that each group of cells delays in its own way.
 
 ``delays`` is (start, mover, group, node), with one mover for all components or one for each.
-``pieces`` is (start, component, interval, power): the splines as polynomials. ``gram`` is
-(start, cell, component, component), with one cell if all share it, and ``target`` is
-(start, component, group, time): the normal equations of each (group, time) cell.
+``basis`` is (B-spline, power, interval): the four B-splines of each interval, as polynomials.
+``gram`` is (start, cell, component, component), with one cell if all share it. Whatever has a
+value for each height is (start, component, group, time).
+
+On an ``even`` axis a shift puts every time at the same place in its interval, each a knot further
+on. Those loops need no search, and vectorise. Unsigned indices spare them a test for negative ones.
 """
 
 import numpy as np
+from numba import uint64
 
-from polyad.kernels.compiler import entry, inner
+from polyad.kernels.compiler import entry, inlined, inner
 from polyad.linalg import Array
 
 
@@ -16,64 +20,208 @@ from polyad.linalg import Array
 def _locate(
     times: Array, nodes: Array, delays: Array, knots: Array, index: Array, place: Array
 ) -> None:
-    """For each time, the interval and segment that it came from, and where in them it lay.
+    """For each time, the interval that it came from.
 
-    ``place`` gets the distance from the knot, the share of the segment, and the rate at which the
-    origin moves with the time.
+    ``place`` gets the distance from its knot, the rate at which that moves with the time, and the
+    position among the nodes: 0 on the first, 1 on the second, and so on.
     """
-    knot, node = 0, 0
+    knot, node, last = uint64(0), 0, uint64(len(knots) - 2)
+    begin, low, high, rate, pace = nodes[0] + delays[0], -np.inf, np.inf, 1.0, 0.0
     for t in range(len(times)):
-        origin, share, rate = times[t] - delays[0], 0.0, 1.0
-        if len(nodes) > 1:
+        if len(nodes) > 1 and (t == 0 or not low <= times[t] < high):
             while node < len(nodes) - 2 and times[t] >= nodes[node + 1] + delays[node + 1]:
                 node += 1
             while node > 0 and times[t] < nodes[node] + delays[node]:
                 node -= 1
-            length = nodes[node + 1] - nodes[node]
-            rate = length / (length + delays[node + 1] - delays[node])
-            passed = (times[t] - nodes[node] - delays[node]) * rate
-            origin, share = nodes[node] + passed, passed / length
+            begin, end = nodes[node] + delays[node], nodes[node + 1] + delays[node + 1]
+            low, high = begin if node else -np.inf, end if node < len(nodes) - 2 else np.inf
+            pace = 1 / (end - begin)
+            rate = (nodes[node + 1] - nodes[node]) * pace
+        origin, moving = nodes[uint64(node)] + (times[t] - begin) * rate, rate
         if not knots[0] <= origin <= knots[-1]:
-            origin, rate = knots[0] if origin < knots[0] else knots[-1], 0.0
-        while knot < len(knots) - 2 and origin >= knots[knot + 1]:
-            knot += 1
+            origin, moving = knots[0] if origin < knots[0] else knots[-1], 0.0
+        while knot < last and origin >= knots[knot + uint64(1)]:
+            knot += uint64(1)
         while origin < knots[knot]:
-            knot -= 1
-        index[t, 0], index[t, 1] = knot, node
-        place[t, 0], place[t, 1], place[t, 2] = origin - knots[knot], share, rate
+            knot -= uint64(1)
+        index[t], place[0, t], place[1, t] = knot, origin - knots[knot], moving
+        place[2, t] = node + (times[t] - begin) * pace
+
+
+@inlined
+def _cubic(polynomials: Array, row: int, k: int, x: float) -> float:
+    inside = polynomials[row, 1, k] + x * (polynomials[row, 2, k] + x * polynomials[row, 3, k])
+    return polynomials[row, 0, k] + x * inside
+
+
+@inlined
+def _slope(polynomials: Array, row: int, k: int, x: float) -> float:
+    bend = 2 * polynomials[row, 2, k] + 3 * x * polynomials[row, 3, k]
+    return polynomials[row, 1, k] + x * bend
 
 
 @entry
-def curves(
-    times: Array, nodes: Array, knots: Array, delays: Array, pieces: Array, values: Array
+def read(
+    times: Array,
+    nodes: Array,
+    knots: Array,
+    basis: Array,
+    even: bool,
+    delays: Array,
+    coefficients: Array,
+    amplitudes: Array,
+    heights: Array,
+    falls: Array,
+    among: Array,
 ) -> None:
-    """Fill ``values`` (start, component, group, time) with the delayed splines."""
-    starts, rank, groups, count = values.shape
-    index, place = np.empty((count, 2), np.uint64), np.empty((count, 3))
+    """Fill in the ``heights`` of the delayed splines, and two arrays that may be empty.
+
+    ``falls`` is how each height changes with the delay of its time, and ``among`` is
+    (start, mover, group, time): the position of that time among the nodes.
+    """
+    starts, rank, groups, count = heights.shape
+    movers, intervals = delays.shape[1], basis.shape[2]
+    index, place = np.empty(count, np.uint64), np.empty((3, count))
+    pieces = np.empty((rank, 4, intervals))
     for s in range(starts):
+        for r in range(rank):
+            for p in range(4):
+                for k in range(intervals):
+                    total = 0.0
+                    for b in range(4):
+                        total += basis[b, p, k] * coefficients[s, r, uint64(k + b)]
+                    pieces[r, p, k] = total
         for g in range(groups):
             for r in range(rank):
-                if r < delays.shape[1]:
+                size, origin = (
+                    amplitudes[s, r, g],
+                    times[0] - delays[s, r % movers, g, 0] - knots[0],
+                )
+                if even and 0 <= origin < intervals - count + 1:
+                    first, x = uint64(origin), origin - uint64(origin)
+                    for t in range(count):
+                        heights[s, r, g, t] = size * _cubic(pieces, r, first + uint64(t), x)
+                    for t in range(falls.shape[3]):
+                        falls[s, r, g, t] = -size * _slope(pieces, r, first + uint64(t), x)
+                    continue
+                if r < movers:
                     _locate(times, nodes, delays[s, r, g], knots, index, place)
-                own = pieces[s, r]
+                    for t in range(among.shape[3]):
+                        among[s, r, g, t] = place[2, t]
                 for t in range(count):
-                    k, x = index[t, 0], place[t, 0]
-                    values[s, r, g, t] = own[k, 0] + x * (
-                        own[k, 1] + x * (own[k, 2] + x * own[k, 3])
-                    )
+                    heights[s, r, g, t] = size * _cubic(pieces, r, index[t], place[0, t])
+                for t in range(falls.shape[3]):
+                    rate = -size * place[1, t]
+                    falls[s, r, g, t] = rate * _slope(pieces, r, index[t], place[0, t])
 
 
 @entry
-def overlaps(values: Array, gram: Array, target: Array, normal: Array, pull: Array) -> None:
-    """Fill the normal equations of each group's amplitudes: (start, group, component, …)."""
+def gather(
+    times: Array,
+    nodes: Array,
+    knots: Array,
+    basis: Array,
+    even: bool,
+    delays: Array,
+    values: Array,
+    amplitudes: Array,
+    sums: Array,
+) -> None:
+    """The transpose of ``read``: add values to the (start, component, coefficient) ``sums``."""
+    starts, rank, groups, count = values.shape
+    movers, intervals = delays.shape[1], basis.shape[2]
+    index, place = np.empty(count, np.uint64), np.empty((3, count))
+    for s in range(starts):
+        moments = np.zeros((rank, 4, intervals))
+        for g in range(groups):
+            for r in range(rank):
+                size, origin = (
+                    amplitudes[s, r, g],
+                    times[0] - delays[s, r % movers, g, 0] - knots[0],
+                )
+                if even and 0 <= origin < intervals - count + 1:
+                    first, x = uint64(origin), origin - uint64(origin)
+                    for p in range(4):
+                        for t in range(count):
+                            moments[r, p, first + uint64(t)] += size * values[s, r, g, t]
+                        size *= x
+                    continue
+                if r < movers:
+                    _locate(times, nodes, delays[s, r, g], knots, index, place)
+                for t in range(count):
+                    term = size * values[s, r, g, t]
+                    for p in range(4):
+                        moments[r, p, index[t]] += term
+                        term *= place[0, t]
+        for r in range(rank):
+            for b in range(4):
+                for k in range(intervals):
+                    total = 0.0
+                    for p in range(4):
+                        total += basis[b, p, k] * moments[r, p, k]
+                    sums[s, r, uint64(k + b)] += total
+
+
+@entry
+def spline_band(
+    times: Array,
+    nodes: Array,
+    knots: Array,
+    basis: Array,
+    repeats: int,
+    delays: Array,
+    amplitudes: Array,
+    gram: Array,
+    band: Array,
+) -> None:
+    """Add up the normal matrix of the coefficients, with the components interleaved.
+
+    ``band[start, i, d]`` is its entry (i, i + d). Each time stands for ``repeats`` of them, each
+    a knot further on.
+    """
+    starts, rank, groups = amplitudes.shape
+    movers, stride, count = delays.shape[1], min(gram.shape[1] - 1, 1), len(times)
+    size, width = band.shape[1:]
+    index, place = np.empty((movers, count), np.uint64), np.empty((3, count))
+    splines = np.empty((movers, count, 4))
+    for s in range(starts):
+        for g in range(groups):
+            for m in range(movers):
+                _locate(times, nodes, delays[s, m, g], knots, index[m], place)
+                for t in range(count):
+                    for b in range(4):
+                        splines[m, t, b] = _cubic(basis, b, index[m, t], place[0, t])
+            for r in range(rank):
+                for q in range(r + 1):
+                    m, n = uint64(r % movers), uint64(q % movers)
+                    both = amplitudes[s, r, g] * amplitudes[s, q, g]
+                    for t in range(count):
+                        weight = both * gram[s, uint64((g * count + t) * stride), r, q]
+                        first = np.int64(index[m, t]) * rank + r
+                        second = np.int64(index[n, t]) * rank + q
+                        for b in range(4):
+                            i, scaled = first + b * rank, weight * splines[m, t, b]
+                            for c in range(4):
+                                j = second + c * rank
+                                if q < r or b <= c:
+                                    row, lag = uint64(min(i, j)), uint64(abs(i - j))
+                                    band[s, row, lag] += scaled * splines[n, t, c]
+        if repeats > 1:
+            for i in range(rank, size):
+                for d in range(width):
+                    band[s, uint64(i), d] += band[s, uint64(i - rank), d]
+            for i in range(size - 1, repeats * rank - 1, -1):
+                for d in range(width):
+                    band[s, uint64(i), d] -= band[s, uint64(i - repeats * rank), d]
+
+
+@entry
+def overlaps(values: Array, gram: Array, normal: Array) -> None:
+    """Fill in the (start, group, component, component) products of values, under ``gram``."""
     starts, rank, groups, count = values.shape
     for s in range(starts):
         for g in range(groups):
             for r in range(rank):
-                total = 0.0
-                for t in range(count):
-                    total += values[s, r, g, t] * target[s, r, g, t]
-                pull[s, g, r] = total
                 for q in range(r + 1):
                     total = 0.0
                     if gram.shape[1] == 1:
@@ -82,136 +230,50 @@ def overlaps(values: Array, gram: Array, target: Array, normal: Array, pull: Arr
                         total *= gram[s, 0, r, q]
                     else:
                         for t in range(count):
-                            weight = gram[s, g * count + t, r, q]
+                            weight = gram[s, uint64(g * count + t), r, q]
                             total += weight * values[s, r, g, t] * values[s, q, g, t]
                     normal[s, g, r, q] = normal[s, g, q, r] = total
 
 
-@entry
-def spline_system(
-    times: Array,
-    nodes: Array,
-    knots: Array,
-    basis: Array,
-    delays: Array,
-    amplitudes: Array,
-    gram: Array,
-    target: Array,
-    counted: Array,
-    band: Array,
-    pull: Array,
-) -> None:
-    """Fill the normal equations of the coefficients, with the components interleaved.
+@inlined
+def _segment(among: float, nodes: int) -> tuple[int, float]:
+    """The node before a position, and the share of the next one. The outer segments go on."""
+    node = min(max(int(among), 0), nodes - 2)
+    return node, among - node
 
-    ``band[start, i, d]`` is the entry (i + d, i) of the matrix, summed over the ``counted`` times.
-    """
-    starts, rank, groups, count = target.shape
-    movers, stride = delays.shape[1], min(gram.shape[1] - 1, 1)
-    size, width = band.shape[1:]
-    index, place = np.empty((movers, count, 2), np.uint64), np.empty((count, 3))
-    splines = np.empty((movers, count, 4))
+
+@entry
+def node_sums(values: Array, among: Array, squared: bool, sums: Array) -> None:
+    """Add each value to the two nodes around it, by their shares or by the squares of those."""
+    starts, rank, groups, count = values.shape
     for s in range(starts):
-        # Half of the matrix, on both sides of the diagonal, spares the inner loop any branch.
-        half = np.zeros((size, 2 * width))
+        for r in range(rank):
+            m = r % among.shape[1]
+            for g in range(groups):
+                for t in range(count):
+                    node, x = _segment(among[s, m, g, t], sums.shape[3])
+                    before, after = ((1 - x) * (1 - x), x * x) if squared else (1 - x, x)
+                    sums[s, r, g, uint64(node)] += before * values[s, r, g, t]
+                    sums[s, r, g, uint64(node + 1)] += after * values[s, r, g, t]
+
+
+@entry
+def node_overlaps(values: Array, among: Array, gram: Array, normal: Array) -> None:
+    """Add up the lower blocks of ``overlaps`` for the (component, node) shares of the values."""
+    starts, rank, groups, count = values.shape
+    nodes, stride = normal.shape[2] // rank, min(gram.shape[1] - 1, 1)
+    place, shares = np.empty((rank, count), np.uint64), np.empty((rank, count, 2))
+    for s in range(starts):
         for g in range(groups):
             for r in range(rank):
-                m, amplitude = min(r, movers - 1), amplitudes[s, r, g]
-                if r < movers:
-                    _locate(times, nodes, delays[s, m, g], knots, index[m], place)
-                    for t in range(count):
-                        k, x = index[m, t, 0], place[t, 0]
-                        for b in range(4):
-                            inside = basis[k, b, 1] + x * (basis[k, b, 2] + x * basis[k, b, 3])
-                            splines[m, t, b] = basis[k, b, 0] + x * inside
                 for t in range(count):
-                    i, scaled = np.int64(index[m, t, 0]) * rank + r, amplitude * target[s, r, g, t]
-                    for b in range(4):
-                        pull[s, np.uint64(i + b * rank)] += scaled * splines[m, t, b]
+                    node, x = _segment(among[s, r, g, t], nodes)
+                    place[r, t], value = r * nodes + node, values[s, r, g, t]
+                    shares[r, t, 0], shares[r, t, 1] = (1 - x) * value, x * value
                 for q in range(r + 1):
-                    n = min(q, movers - 1)
-                    both = amplitude * amplitudes[s, q, g] * (0.5 if q == r else 1.0)
-                    for t in counted:
-                        weight = both * gram[s, (g * count + t) * stride, r, q]
-                        first = np.int64(index[m, t, 0]) * rank + r
-                        second = np.int64(index[n, t, 0]) * rank + q
-                        for b in range(4):
-                            i, scaled = first + b * rank, weight * splines[m, t, b]
-                            for c in range(4):
-                                d = np.uint64(width + second + c * rank - i)
-                                half[np.uint64(i), d] += scaled * splines[n, t, c]
-        for i in range(size):
-            for lag in range(min(width, size - i)):
-                band[s, i, lag] = half[i, width + lag] + half[i + lag, width - lag]
-
-
-@entry
-def delay_system(
-    times: Array,
-    nodes: Array,
-    knots: Array,
-    delays: Array,
-    pieces: Array,
-    amplitudes: Array,
-    gram: Array,
-    target: Array,
-    normal: Array,
-    pull: Array,
-) -> None:
-    """Add up each group's Gauss-Newton system in its (mover, node) delays.
-
-    If the system has room for them, the amplitudes follow as further unknowns.
-    """
-    starts, rank, groups, count = target.shape
-    movers, stride = delays.shape[1], min(gram.shape[1] - 1, 1)
-    first_amplitude = movers * len(nodes)
-    terms = len(nodes) + (pull.shape[2] > first_amplitude)
-    index, place = np.empty((count, 2), np.uint64), np.empty((count, 3))
-    # How each unknown of a component moves its heights, and the span of times where it does.
-    effects, spans = np.zeros((rank, terms + 1, count)), np.empty((rank, terms + 1, 2), np.uint64)
-    model, left, weight = np.empty((rank, count)), np.empty(count), np.empty(count)
-    for s in range(starts):
-        for g in range(groups):
-            for r in range(rank):
-                if r < movers:
-                    _locate(times, nodes, delays[s, r, g], knots, index, place)
-                for a in range(len(nodes) + 1):
-                    narrow = 1 < len(nodes) > a
-                    spans[r, a, 0], spans[r, a, 1] = count * narrow, count * (not narrow)
-                    for t in range(count * narrow):
-                        effects[r, a, t] = 0.0
-                own, amplitude = pieces[s, r], amplitudes[s, r, g]
-                for t in range(count):
-                    k, node, x, share = index[t, 0], index[t, 1], place[t, 0], place[t, 1]
-                    value = own[k, 0] + x * (own[k, 1] + x * (own[k, 2] + x * own[k, 3]))
-                    slope = own[k, 1] + x * (2 * own[k, 2] + 3 * x * own[k, 3])
-                    fall = -slope * place[t, 2] * amplitude
-                    model[r, t], effects[r, len(nodes), t] = amplitude * value, value
-                    effects[r, node, t] = fall * (1 - share)
-                    if len(nodes) > 1:
-                        effects[r, np.int64(node) + 1, t] = fall * share
-                        for a in range(np.int64(node), np.int64(node) + 2):
-                            spans[r, a, 0], spans[r, a, 1] = min(spans[r, a, 0], t), t + 1
-            for r in range(rank):
-                for t in range(count):
-                    left[t] = target[s, r, g, t]
-                for q in range(rank):
                     for t in range(count):
-                        weight[t] = gram[s, np.uint64((g * count + t) * stride), r, q]
-                    for t in range(count):
-                        left[t] -= weight[t] * model[q, t]
-                    for a in range(terms * (q <= r)):
-                        i = r % movers * len(nodes) + a if a < len(nodes) else first_amplitude + r
-                        for b in range(terms):
-                            j = q % movers * len(nodes) + b
-                            j, total = j if b < len(nodes) else first_amplitude + q, 0.0
-                            low = max(spans[r, a, 0], spans[q, b, 0])
-                            for u in range(low, min(spans[r, a, 1], spans[q, b, 1])):
-                                total += weight[u] * effects[r, a, u] * effects[q, b, u]
-                            normal[s, g, i, j] += total
-                            normal[s, g, j, i] += total * (q < r)
-                for a in range(terms):
-                    i = r % movers * len(nodes) + a if a < len(nodes) else first_amplitude + r
-                    total = 0.0
-                    for u in range(spans[r, a, 0], spans[r, a, 1]):
-                        total += effects[r, a, u] * left[u]
-                    pull[s, g, i] += total
+                        weight = gram[s, uint64((g * count + t) * stride), r, q]
+                        for a in range(2):
+                            i, scaled = place[r, t] + uint64(a), weight * shares[r, t, a]
+                            for b in range(2):
+                                normal[s, g, i, place[q, t] + uint64(b)] += scaled * shares[q, t, b]

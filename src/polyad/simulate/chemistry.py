@@ -1,24 +1,23 @@
 """Arrays that look like those of real instruments."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import xarray as xr
 
 from polyad.description import numbers
 from polyad.errors import InputError, whole_number
-from polyad.labels import Labels
 from polyad.linalg import Array
 from polyad.models.dependencies import groups
 from polyad.simulate.truth import (
     Planted,
     assemble,
+    band,
     checked_share,
     generator,
     noisy,
     outer_sum,
     require_room,
+    sample_labels,
 )
 
 EMISSION, EXCITATION = np.arange(280.0, 521.0, 2.0), np.arange(230.0, 381.0, 5.0)
@@ -74,12 +73,12 @@ def fluorescence(
     require_room((len(amounts), len(emission), len(excitation)))
     absorbs = 265 + 85 * (np.arange(count) + rng.uniform(0.2, 0.8, count)) / count
     emits = absorbs + rng.uniform(45, 85, count)
-    absorbed = _band(excitation, absorbs, rng.uniform(10, 16, count))
-    absorbed += rng.uniform(0.3, 1.2, count) * _band(
+    absorbed = band(excitation, absorbs, rng.uniform(10, 16, count))
+    absorbed += rng.uniform(0.3, 1.2, count) * band(
         excitation, absorbs - 45, rng.uniform(8, 12, count)
     )
     # Bands are symmetric in energy, which skews them on a wavelength axis.
-    emitted = _band(1e7 / emission, 1e7 / emits, rng.uniform(1200, 1700, count))
+    emitted = band(1e7 / emission, 1e7 / emits, rng.uniform(1200, 1700, count))
     loadings = [amounts * rng.uniform(50, 150, count), emitted, absorbed]
     clean = outer_sum(loadings)
     values = noisy(clean, noise, heteroscedastic, rng)
@@ -92,7 +91,7 @@ def fluorescence(
             h * np.exp(-0.5 * (d / 3) ** 2) for h, d in ((2, first), (0.5, second), (0.05, raman))
         )
         values += clean.max() * rng.uniform(0.8, 1.2, (len(values), 1, 1)) * ridges
-    return assemble(_sample_labels(len(values), EEM_AXES), values, loadings, {}, amounts)
+    return assemble(sample_labels(len(values), EEM_AXES), values, loadings, {}, amounts)
 
 
 def collinear_fluorescence(
@@ -114,11 +113,9 @@ def collinear_fluorescence(
     (23, 4)
     """
     amounts = np.array([TABLE_I[name] for name in TABLE_I], dtype=float).T
-    absorbed = _band(EXCITATION, np.array([275.0, 290, 270, 280]), [11, 12, 14, 13])
-    absorbed += [0.5, 0.7, 0.3, 0.45] * _band(EXCITATION, np.full(4, 225.0), 10)
-    emitted = _band(
-        1e7 / EMISSION, 1e7 / np.array([313.0, 330, 342, 358]), [1400, 1450, 1900, 2000]
-    )
+    absorbed = band(EXCITATION, np.array([275.0, 290, 270, 280]), [11, 12, 14, 13])
+    absorbed += [0.5, 0.7, 0.3, 0.45] * band(EXCITATION, np.full(4, 225.0), 10)
+    emitted = band(1e7 / EMISSION, 1e7 / np.array([313.0, 330, 342, 358]), [1400, 1450, 1900, 2000])
     scores = amounts * [4, 6, 7, 5]
     scores[:, 1] *= (
         1 - checked_share(interaction, "interaction") * amounts[:, 3] / amounts[:, 3].max()
@@ -126,7 +123,7 @@ def collinear_fluorescence(
     loadings = [scores, emitted, absorbed]
     values = noisy(outer_sum(loadings), noise, 0.0, generator(seed))
     values[:, abs(EMISSION[:, None] - EXCITATION) <= 10] = np.nan
-    labels = _sample_labels(len(values), EEM_AXES)
+    labels = sample_labels(len(values), EEM_AXES)
     return assemble(labels, values, loadings, {}, amounts, list(TABLE_I))
 
 
@@ -162,7 +159,7 @@ def flow_injection(
     amounts = _amounts(concentrations, samples, 3 if analytes is None else analytes, rng)
     count = amounts.shape[1]
     require_room((len(amounts), len(wavelength), len(time)))
-    dispersion = _band(np.log(time), np.log([38.0]), np.array([0.38]))
+    dispersion = band(np.log(time), np.log([38.0]), np.array([0.38]))
     acidity = 11.4 - 6.9 / (1 + np.exp(-(time - 40) / 9))
     pka = 6.8 + 2.4 * (np.arange(count) + rng.uniform(0.3, 0.7, count)) / count
     base_form = dispersion / (1 + 10 ** (pka - acidity[:, None]))
@@ -171,19 +168,15 @@ def flow_injection(
     peaks = 275 + 75 * (rng.permutation(count) + rng.uniform(0.2, 0.8, count)) / count
     # Losing the proton moves the bands towards the red.
     peaks = np.column_stack([peaks + rng.uniform(35, 55, count), peaks]).ravel()
-    spectra = _band(wavelength, peaks, rng.uniform(13, 20, 2 * count))
-    spectra += rng.uniform(0.2, 0.8, 2 * count) * _band(
+    spectra = band(wavelength, peaks, rng.uniform(13, 20, 2 * count))
+    spectra += rng.uniform(0.2, 0.8, 2 * count) * band(
         wavelength, peaks - 55, rng.uniform(9, 14, 2 * count)
     )
     forms = np.maximum(np.hstack([base_form, dispersion]) @ by_time, 0)
     loadings = [amounts @ by_sample, spectra * rng.uniform(0.5, 1, 2 * count), forms]
     values = noisy(outer_sum(loadings), noise, heteroscedastic, rng)
-    labels = _sample_labels(len(values), {"wavelength": (wavelength, "nm"), "time": (time, "s")})
+    labels = sample_labels(len(values), {"wavelength": (wavelength, "nm"), "time": (time, "s")})
     return assemble(labels, values, loadings, {0: by_sample, 2: by_time}, amounts)
-
-
-def _band(axis: Array, centres: Array, widths: Any) -> Array:
-    return np.exp(-0.5 * ((axis[:, None] - centres) / widths) ** 2)
 
 
 def _amounts(given: Any, samples: int, count: int, rng: np.random.Generator) -> Array:
@@ -200,10 +193,3 @@ def _amounts(given: Any, samples: int, count: int, rng: np.random.Generator) -> 
     if amounts.ndim != 2 or not amounts.size or np.isnan(amounts).any():
         raise InputError("concentrations must be a complete (sample, analyte) matrix")
     return amounts
-
-
-def _sample_labels(samples: int, axes: Mapping[str, tuple[Array, str]]) -> Labels:
-    coords: dict[str, Any] = {name: (name, v, {"units": unit}) for name, (v, unit) in axes.items()}
-    coords["sample"] = np.arange(1, samples + 1)
-    shape = (samples, *(len(values) for values, _ in axes.values()))
-    return Labels(("sample", *axes), shape, xr.Dataset(coords=coords))

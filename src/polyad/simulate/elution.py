@@ -7,8 +7,15 @@ import xarray as xr
 
 from polyad.errors import InputError, whole_number
 from polyad.linalg import Array
-from polyad.simulate.chemistry import _band, _sample_labels
-from polyad.simulate.truth import Planted, assemble, generator, noisy, require_room
+from polyad.simulate.truth import (
+    Planted,
+    assemble,
+    band,
+    generator,
+    noisy,
+    require_room,
+    sample_labels,
+)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -78,8 +85,8 @@ def chromatograms(
     rng = generator(seed)
     scores = rng.uniform(0.2, 1.0, (samples, peaks))
     bands = channels * (rng.permutation(peaks) + rng.uniform(0.3, 0.7, peaks)) / peaks
-    spectra = _band(channel, bands, channels * rng.uniform(0.04, 0.08, peaks))
-    spectra += rng.uniform(0.2, 0.6, peaks) * _band(
+    spectra = band(channel, bands, channels * rng.uniform(0.04, 0.08, peaks))
+    spectra += rng.uniform(0.2, 0.6, peaks) * band(
         channel, rng.uniform(0, channels, peaks), channels * rng.uniform(0.04, 0.12, peaks)
     )
     own = 1 if synchronized else peaks
@@ -90,8 +97,8 @@ def chromatograms(
     centres = time.mean() + spacing * (np.arange(peaks) - (peaks - 1) / 2)
     elution = np.exp(-0.5 * ((_origins(time, nodes, warps) - centres) / width) ** 2)
     values = noisy((elution * scores[:, None]) @ spectra.T, noise, 0.0, rng)
-    labels = _sample_labels(samples, {"time": (time, "s"), "channel": (channel, "1")})
-    plain = assemble(labels, values, [scores, _band(time, centres, width), spectra], {})
+    labels = sample_labels(samples, {"time": (time, "s"), "channel": (channel, "1")})
+    plain = assemble(labels, values, [scores, band(time, centres, width), spectra], {})
     delays = labels.restore(shifts, 0, "component")
     moved = labels.restore(warps, 0, "node", "component").assign_coords(node=nodes)
     if synchronized:

@@ -77,6 +77,19 @@ def checked_share(value: float, name: str) -> float:
     return value
 
 
+def band(axis: Array, centres: Array, widths: Any) -> Array:
+    """(level, component): Gaussian peaks of height one."""
+    return np.exp(-0.5 * ((axis[:, None] - centres) / widths) ** 2)
+
+
+def sample_labels(samples: int, axes: Mapping[str, tuple[Array, str]]) -> Labels:
+    """Numbered samples, and further modes with their positions and units."""
+    coords: dict[str, Any] = {name: (name, v, {"units": unit}) for name, (v, unit) in axes.items()}
+    coords["sample"] = np.arange(1, samples + 1)
+    shape = (samples, *(len(values) for values, _ in axes.values()))
+    return Labels(("sample", *axes), shape, xr.Dataset(coords=coords))
+
+
 def outer_sum(loadings: Sequence[Array]) -> Array:
     """The array of (level, component) loadings."""
     return sum_of_components([own.T for own in loadings])

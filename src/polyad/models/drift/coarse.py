@@ -4,24 +4,22 @@ import numpy as np
 
 from polyad.linalg import TINY, Array, identity
 from polyad.models.drift.delays import LEAST_STRETCH, inverse_among
-from polyad.models.drift.traces import Traces, gains
+from polyad.models.drift.traces import Placed, Traces, gains, times
 
 MOST_BINS_PER_LEVEL = 8
+"""Keeps the grid of shifts small on an axis with long gaps."""
 LEAST_IN_VIEW = 0.2
 """The share of a profile's sum of squares that must stay in view, or a tail could fit anything."""
 MOST_OFFSETS, MOST_BINS = 40, 48
+"""The grid of a warp: the moves of a node either way, and the parts of a segment."""
 
 
 def best_amplitudes(normal: Array, pull: Array, signs: Array) -> tuple[Array, Array]:
     """The least-squares amplitudes and their gain. ``signs`` is (start, component); zero is any."""
-    if normal.shape[-1] == 1:
-        found = pull / (normal[..., 0] + TINY)
-    else:
-        inverse = inverse_among(normal, np.ones(signs.shape[1], bool), 1e-6)
-        found = np.vecdot(inverse, pull[..., None, :])
-    signs = signs.reshape(len(signs), *[1] * (found.ndim - 2), -1)
-    found = np.where(signs * found < 0, 0.0, found)
-    return found, np.vecdot(found, 2 * pull - np.vecdot(normal, found[..., None, :]))
+    found = times(inverse_among(normal, np.ones(signs.shape[1], bool), 1e-6), pull)
+    if signs.any():
+        found[signs[..., None] * found < 0] = 0.0
+    return found, gains(normal, pull, found)
 
 
 def scan_shifts(
@@ -34,35 +32,42 @@ def scan_shifts(
     from scipy.fft import irfft, next_fast_len, rfft
     from scipy.sparse import csr_array
 
-    line, (starts, rank, _, count) = traces.line, traces.target.shape
+    line, (starts, rank, groups, count) = traces.line, traces.target.shape
     even = np.allclose(line.times, np.round(line.times), atol=0.05, rtol=0)
     spacing = max(1.0 if even else 0.5, line.times.max() / (MOST_BINS_PER_LEVEL * count))
     bins, most = np.round(line.times / spacing).astype(int), int(line.reach / spacing + 1e-6)
     grid = np.arange(-most, bins.max() + most + 1) * spacing
     size = next_fast_len(len(grid), real=True)
-    binning = csr_array((np.ones(count), (np.arange(count), bins)), (count, bins.max() + 1))
+    binning = (
+        None
+        if line.even
+        else csr_array((np.ones(count), (np.arange(count), bins)), (count, bins.max() + 1))
+    )
 
     def correlated(cells: Array, profiles: Array) -> Array:
-        binned = (cells.reshape(-1, count) @ binning).reshape(*cells.shape[:-1], -1)
-        return irfft(rfft(binned, size).conj() * rfft(profiles, size), size)[..., 2 * most :: -1]
+        """(start and shift, …): the sums over time of cells times profiles."""
+        if binning is not None:
+            cells = (cells.reshape(-1, count) @ binning).reshape(*cells.shape[:-1], -1)
+        spectrum = rfft(cells, size)
+        spectrum *= rfft(profiles, size).conj()
+        sums = irfft(spectrum, size, overwrite_x=True)[..., np.arange(-2 * most, 1)]
+        return np.moveaxis(sums, -1, 1).reshape(-1, *sums.shape[1:-1])
 
     profiles = line.at(grid).curves(coefficients)
     gram = np.moveaxis(traces.gram, 1, 3)
     cells = np.repeat(gram, count, axis=3) if gram.shape[3] == 1 else gram
     pairs = profiles[:, :, None] * profiles[:, None]
     normal = correlated(cells.reshape(starts, rank, rank, -1, count), pairs)
-    normal = np.moveaxis(normal, (1, 2), (3, 4))
-    pull = np.moveaxis(correlated(traces.target, profiles), 1, 3)
+    normal, pull = np.moveaxis(normal, 3, 1), correlated(traces.target, profiles)
     if amplitudes is None:
-        seen = normal.diagonal(0, 3, 4)
+        seen = normal.diagonal(0, 2, 3).reshape(starts, 2 * most + 1, -1)
         # The ridge keeps a component that has left the window from fitting noise with its tail.
-        fullest = seen.max(axis=2, keepdims=True)
-        lacking = np.maximum(LEAST_IN_VIEW * fullest - seen, 0.0)
-        gain = best_amplitudes(normal + lacking[..., None] * identity(rank), pull, signs)[1]
+        lacking = np.maximum(LEAST_IN_VIEW * seen.max(axis=1, keepdims=True) - seen, 0.0)
+        normal = normal + lacking.reshape(len(normal), -1, rank, 1) * identity(rank)
+        gain = best_amplitudes(normal, pull, signs.repeat(2 * most + 1, axis=0))[1]
     else:
-        own = amplitudes.mT[:, :, None]
-        gain = np.vecdot(own, 2 * pull - np.vecdot(normal, own[..., None, :]))
-    return (gain.argmax(axis=2) - most) * spacing
+        gain = gains(normal, pull, amplitudes.repeat(2 * most + 1, axis=0))
+    return (gain.reshape(starts, -1, groups).argmax(axis=1) - most) * spacing
 
 
 def scan_warps(
@@ -111,23 +116,20 @@ def _gain_table(
     """(start and group, bin of a segment, offset): the gain if the bin were delayed further."""
     line = traces.line
     size = bins * (len(line.nodes) - 1)
-    places = np.minimum(line.among_nodes(delays) * bins, size - 1).astype(int)
+    among = line.motion(coefficients, delays, amplitudes).among
+    places = np.clip(among * bins, 0, size - 1).astype(int)
     places = places.reshape(-1, len(line.times))
     places = (places + size * np.arange(len(places))[:, None]).ravel()
-    columns = []
+    columns, twice = [], 2 * traces.target
     for offset in offsets:
-        heights = line.curves(coefficients, delays + offset) * amplitudes[..., None]
-        gain = (heights * (traces.target + traces.left_by(heights))).sum(axis=1)
+        heights = line.curves(coefficients, delays + offset, amplitudes)
+        gain = np.einsum("srgt,srgt->sgt", heights, twice - traces.weighed(heights))
         columns.append(np.bincount(places, gain.ravel(), size * delays[..., 0].size))
     return np.stack(columns, axis=1).reshape(-1, size, len(offsets))
 
 
-def judged(
-    traces: Traces, curves: Array, amplitudes: Array, signs: Array | None
-) -> tuple[Array, Array]:
-    """The amplitudes of some curves, which are held unless ``signs`` are given, and their gain."""
-    normal, pull = traces.overlaps(curves)
+def judged(placed: Placed, amplitudes: Array, signs: Array | None) -> tuple[Array, Array]:
+    """The amplitudes, which are held unless ``signs`` are given, and their gain."""
     if signs is None:
-        return amplitudes, gains(normal, pull, amplitudes)
-    found, gain = best_amplitudes(normal, pull, signs)
-    return found.mT, gain
+        return amplitudes, placed.gains(amplitudes)
+    return best_amplitudes(placed.normal, placed.pull, signs)

@@ -3,12 +3,17 @@
 import numpy as np
 
 from polyad.linalg import TINY, Array, identity
-from polyad.models.drift.timeline import Timeline
-from polyad.models.drift.traces import Traces, by_group, by_mover, gains
+from polyad.models.drift.timeline import Timeline, by_group, by_mover
+from polyad.models.drift.traces import Placed, Traces
 
 DAMPING = np.array([1e-7, 0.3, 10.0, 1e4])
+"""A group whose step fails tries again with the next."""
 LEAST_STRETCH = 0.02
+"""No segment shrinks below this share of its length, so that time keeps its order."""
 BOUND_ROUNDS = 4
+"""How often a step is solved again, with the delays that passed their limit held there."""
+SMALL_MATRIX = 32
+"""Beyond this size, LAPACK is faster than inverting a batch side by side."""
 
 
 def feasible(line: Timeline, delays: Array) -> Array:
@@ -40,11 +45,16 @@ def add_strain(line: Timeline, delays: Array, stiffness: Array, normal: Array, p
 
 def inverse_among(normal: Array, free: Array, damping: Array | float = 1e-10) -> Array:
     """The inverse of each matrix's part for the free unknowns, and zero elsewhere."""
-    diagonal = normal.diagonal(0, -2, -1)
+    from polyad.kernels.inverse import BATCH, inverted
+
+    diagonal, size = normal.diagonal(0, -2, -1), normal.shape[-1]
     scale = np.where(free & (diagonal > TINY), 1 / np.sqrt(abs(diagonal) + TINY), 0.0)
     scales = scale[..., None] * scale[..., None, :]
-    ridge = (damping + (scale == 0))[..., None] * identity(normal.shape[-1])
-    return np.linalg.inv(normal * scales + ridge) * scales
+    if size == 1:
+        return scales / (1 + np.asarray(damping)[..., None])
+    matrices = normal * scales + (damping + (scale == 0))[..., None] * identity(size)
+    many_and_small = size <= SMALL_MATRIX and scale.size >= BATCH * size
+    return (inverted(matrices) if many_and_small else np.linalg.inv(matrices)) * scales
 
 
 def update_delays(
@@ -55,28 +65,25 @@ def update_delays(
     free: Array,
     stiffness: Array,
     centred: Array,
-) -> Array:
-    """Delays with no higher loss.
+) -> Placed:
+    """The profiles at delays with no higher loss.
 
     A delay common to all groups is nearly the same as a moved profile. That flat valley would
     take thousands of steps, so it is closed for the ``centred`` movers.
     """
     line, movers, keep = traces.line, delays.shape[1], centred.repeat(delays.shape[3])
-
-    def merit(own: Array) -> tuple[Array, Array]:
-        gain = gains(*traces.overlaps(line.curves(coefficients, own)), amplitudes)
-        ordered = line.stretches(own).min(axis=(1, 3), initial=1.0) > LEAST_STRETCH
-        return gain - stiffness[:, None] * strain(line, own), ordered
-
-    normal, pull = traces.delay_system(coefficients, delays, amplitudes)
+    normal, pull, before = traces.delay_system(line.motion(coefficients, delays, amplitudes))
     add_strain(line, delays, stiffness, normal, pull)
-    now, moving, (before, _) = by_group(delays), by_group(free) > 0.5, merit(delays)
+    before -= stiffness[:, None] * strain(line, delays)
+    now, moving = by_group(delays), by_group(free) > 0.5
     doubt, rounding = np.zeros(before.shape, int), 1e-14 * abs(before)
     result, best = delays, -rounding.sum(axis=1)
     for _ in DAMPING:
         step, price = _step(normal, pull, now, moving, DAMPING[doubt, None], line.reach, keep)
         trial = by_mover(now + step, movers)
-        after, ordered = merit(trial)
+        placed = traces.placed(coefficients, trial)
+        after = placed.gains(amplitudes) - stiffness[:, None] * strain(line, trial)
+        ordered = line.stretches(trial).min(axis=(1, 3), initial=1.0) > LEAST_STRETCH
         gain = np.where(ordered | ~step.any(axis=2), after - before, -np.inf)
         better = gain.sum(axis=1) > best
         result = np.where(better[:, None, None, None], trial, result)
@@ -87,7 +94,7 @@ def update_delays(
         if not (failed.any(axis=1) & (best < 0.7 * np.vecdot(step, pull).sum(axis=1))).any():
             break
         doubt = doubt + failed
-    return result
+    return placed if better.all() else traces.placed(coefficients, result)
 
 
 def _step(

@@ -16,6 +16,7 @@ SIGNAL = 20.0
 NEGLIGIBLE = 1e-8
 """Or, without noise, from this share of the signal of the mean group."""
 USUAL_SIGN = 0.5
+"""A sign is the usual one if the mean sign exceeds this: three groups in four."""
 ALIKE = 0.2
 """Until the profiles have settled, peaks keep their order if that costs less than this share."""
 RECALL_STEPS = 8
@@ -34,10 +35,10 @@ def jumped(
 ) -> Parts:
     """The parts after a coarse search for each mover in turn."""
     line, coefficients, delays = layout.line, parts.factors[layout.along], parts.delays.copy()
-    amplitudes, warps = layout.amplitudes(parts.factors).copy(), len(line.nodes) > 1
+    amplitudes, warps = layout.amplitudes(parts.factors).copy(), layout.warps
     refit = not warps and (stage is Stage.FIRST or len(layout.by) == 1)
     signs = _signs(layout, amplitudes, stage)
-    heights = line.curves(coefficients, delays) * amplitudes[..., None]
+    heights = line.curves(coefficients, delays, amplitudes)
     for mover, own in enumerate(layout.movers):
         mine, spline, held = traces.only(own, heights), coefficients[:, own], amplitudes[:, own]
         now = delays[:, mover : mover + 1]
@@ -48,18 +49,16 @@ def jumped(
             found = found.reshape(now.shape)
         options = []
         for moved in now, found:
-            curves = line.curves(spline, moved)
-            sizes, gain = judged(mine, curves, held, signs[:, own] if refit else None)
-            options.append((sizes, curves, gain - parts.stiffness[:, None] * strain(line, moved)))
-        (size, curve, before), (new_size, new_curve, after) = options
+            sizes, gain = judged(mine.placed(spline, moved), held, signs[:, own] if refit else None)
+            options.append((sizes, gain - parts.stiffness[:, None] * strain(line, moved)))
+        (size, before), (new_size, after) = options
         # Some far place always fits the noise a little better, so a jump must gain more than that.
         needed = SIGNAL * noise[:, None] + NEGLIGIBLE * abs(after).mean(axis=1, keepdims=True)
         better = (after - before > needed)[:, None]
         now[:] = np.where(better[..., None], found, now)
         amplitudes[:, own] = np.where(better, new_size, size)
-        heights[:, own] = (
-            np.where(better[..., None], new_curve, curve) * amplitudes[:, own, :, None]
-        )
+        if own.stop < layout.rank:
+            heights[:, own] = line.curves(spline, now, amplitudes[:, own])
     return parts._replace(delays=delays)
 
 
@@ -87,7 +86,7 @@ def uncrossed(layout: Layout, traces: Traces, parts: Parts, noise: Array, stage:
     signs = _signs(layout, amplitudes, Stage.LATE) if len(layout.by) == 1 else None
 
     def gain(own: Array) -> Array:
-        found = judged(traces, line.curves(coefficients, own), amplitudes, signs)[1]
+        found = judged(traces.placed(coefficients, own), amplitudes, signs)[1]
         return np.where((abs(own) <= line.reach).all(axis=(1, 3)), found, -np.inf)
 
     def doubt(own: Array) -> Array:
@@ -122,10 +121,11 @@ def recalled(layout: Layout, traces: Traces, parts: Parts, noise: Array) -> Part
     coefficients, amplitudes = parts.factors[layout.along], layout.amplitudes(parts.factors)
     near, loose = np.zeros_like(parts.delays), np.zeros(len(layout.movers), bool)
     for _ in range(RECALL_STEPS):
-        near = update_delays(traces, coefficients, amplitudes, near, parts.free, 0 * noise, loose)
+        near = update_delays(
+            traces, coefficients, amplitudes, near, parts.free, 0 * noise, loose
+        ).delays
     before, after = (
-        judged(traces, layout.line.curves(coefficients, own), amplitudes, None)[1]
-        for own in (parts.delays, near)
+        traces.placed(coefficients, own).gains(amplitudes) for own in (parts.delays, near)
     )
     # The price of a long way is that of a normal distribution with the delays' own spread.
     squares = (parts.delays**2).mean(axis=(1, 2, 3))[:, None] + TINY

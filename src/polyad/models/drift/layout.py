@@ -74,6 +74,11 @@ class Layout:
         return self.blocks[0].rank
 
     @property
+    def warps(self) -> bool:
+        """Whether delays vary along the axis."""
+        return len(self.line.nodes) > 1
+
+    @property
     def movers(self) -> list[slice]:
         """The sets of components that move as one."""
         if self.synchronized:

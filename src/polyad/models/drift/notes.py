@@ -12,9 +12,10 @@ from polyad.models.multilinear.health import DEGENERATE_COSINE, triple_cosines
 if TYPE_CHECKING:
     from polyad.models.drift.fit import DriftFit
 
-CANCELLING_SIZE = 1.5
-EMPTY_SIZE = 1e-6
+CANCELLING_SIZE, EMPTY_SIZE = 1.5, 1e-6
+"""The sizes at which a component deserves a note, as shares of the whole model's."""
 STRAY = 6.0
+"""A delay of so many times the median is beyond four sigma, if delays are normal."""
 
 
 def cautions(fit: "DriftFit") -> list[str]:
@@ -52,7 +53,7 @@ def cautions(fit: "DriftFit") -> list[str]:
 def determinacy(fit: "DriftFit") -> list[str]:
     """What the data determine, and what they do not."""
     layout, free, notes = fit.layout(), ~np.isnan(fit.arrays["delay_errors"][1]), []
-    known, kind = free.sum(axis=-2) > 0, "warps" if len(layout.line.nodes) > 1 else "shifts"
+    known, kind = free.sum(axis=-2) > 0, "warps" if layout.warps else "shifts"
     if not known.all():
         notes.append(
             f"{(~known).sum()} of {known.size} {kind} have too little signal to be determined. "

@@ -11,11 +11,12 @@ from polyad.models.drift.joint import joint_variances
 from polyad.models.drift.layout import Parts
 from polyad.models.drift.problem import Drift
 from polyad.models.drift.profiles import update_profiles
-from polyad.models.drift.timeline import writable
-from polyad.models.drift.traces import by_group, by_mover
+from polyad.models.drift.timeline import by_group, by_mover, writable
+from polyad.models.drift.traces import times
 
 NOISE_DRAWS = 3
 MOST_INFLATION = 3.0
+"""Where nearly all information is spurious, its estimate is too rough to divide by."""
 
 
 def delay_equations(problem: Drift, parts: Parts) -> tuple[Array, Array]:
@@ -23,17 +24,23 @@ def delay_equations(problem: Drift, parts: Parts) -> tuple[Array, Array]:
 
     Where a group has amplitudes of its own, they are free to follow.
     """
-    layout, size = problem.layout, parts.delays[0, :, 0].size
-    own = len(layout.by) == 1 and layout.by[0] in problem.moving
-    normal, pull = problem.traces(parts).delay_system(
-        parts.factors[layout.along], parts.delays, layout.amplitudes(parts.factors), own
+    layout, traces, coefficients = (
+        problem.layout,
+        problem.traces(parts),
+        parts.factors[problem.layout.along],
     )
+    motion = layout.line.motion(coefficients, parts.delays, layout.amplitudes(parts.factors))
+    normal, pull, _ = traces.delay_system(motion)
     add_strain(layout.line, parts.delays, parts.stiffness, normal, pull)
-    if not own:
+    if len(layout.by) > 1 or layout.by[0] not in problem.moving:
         return normal, pull
-    coupling = normal[..., :size, size:]
-    following = coupling @ inverse_among(normal[..., size:, size:], np.ones(layout.rank, bool))
-    return normal[..., :size, :size] - following @ coupling.mT, pull[..., :size]
+    placed, columns = traces.placed(coefficients, parts.delays), []
+    for r in range(layout.rank):
+        weighed = times(traces.gram[..., r, None], placed.curves[:, r].reshape(len(pull), 1, -1))
+        columns.append(motion.by_delay(motion.falls * weighed.reshape(motion.falls.shape)))
+    coupling = np.stack(columns, axis=3)
+    following = coupling @ inverse_among(placed.normal, np.ones(layout.rank, bool))
+    return normal - following @ coupling.mT, pull
 
 
 def delay_errors(problem: Drift, parts: Parts, noise: float) -> Array:
@@ -62,7 +69,7 @@ def _inflation(problem: Drift, parts: Parts, noise: float) -> Array:
     rank, rng = layout.rank, np.random.default_rng(0)
 
     def information(splines: Array) -> Array:
-        normal = traces.delay_system(splines, parts.delays, amplitudes)[0]
+        normal = traces.delay_system(layout.line.motion(splines, parts.delays, amplitudes))[0]
         own = by_mover(normal.diagonal(0, 2, 3), len(layout.movers)) * parts.free
         return own.sum(axis=2, keepdims=True)
 

@@ -6,13 +6,13 @@ from functools import cached_property
 import numpy as np
 
 from polyad.constraints import Block
-from polyad.engine import Point, Problem, State
-from polyad.linalg import TINY, Array, identity, norms, per_level, product, without
+from polyad.engine import Als, Point, Problem, Rule, State, settled
+from polyad.linalg import TINY, Array, Remembered, identity, norms, per_level, product, without
 from polyad.models.drift.delays import feasible, strain, update_delays
 from polyad.models.drift.layout import Layout, Parts
 from polyad.models.drift.profiles import coefficient_blocks, update_profiles
 from polyad.models.drift.timeline import writable
-from polyad.models.drift.traces import Traces
+from polyad.models.drift.traces import Placed, Traces
 from polyad.models.multilinear.problem import evaluate
 from polyad.operands import Operand
 
@@ -32,6 +32,7 @@ class Drift(Problem):
         self.learns_delays = any(mode in self.moving for mode in layout.by)
         self.centred = layout.floating & self.learns_profiles
         """For each mover, whether the mean of its delays is held at zero."""
+        self._rough = Remembered()
 
     @cached_property
     def _profile_blocks(self) -> list[Block]:
@@ -55,7 +56,8 @@ class Drift(Problem):
         return product(self._masses(parts.factors))
 
     def _roughness(self, parts: Parts) -> Array:
-        return self.layout.line.roughness(parts.factors[self.layout.along])
+        line, along = self.layout.line, self.layout.along
+        return self._rough.of(along, parts.factors[along], lambda own, _: line.roughness(own))
 
     def penalty(self, parts: Parts) -> Array:
         """The share of each start's loss that is no misfit."""
@@ -83,12 +85,17 @@ class Drift(Problem):
                 layout, self._profile_blocks, traces, coefficients, delays, amplitudes, penalties
             )
         if self.learns_delays and free.any():
-            delays = update_delays(
+            placed = update_delays(
                 traces, coefficients, amplitudes, delays, free, parts.stiffness, self.centred
             )
-        parts = parts.having(layout.along, coefficients)._replace(delays=delays, free=free)
-        curves = layout.line.curves(coefficients, delays)
-        return self._with_rest(self.with_amplitudes(parts, traces, curves), curves)
+        else:
+            placed = traces.placed(coefficients, delays)
+        parts = parts.having(layout.along, coefficients)._replace(delays=placed.delays, free=free)
+        return self._with_rest(self.with_amplitudes(parts, placed), placed.curves)
+
+    def advanced(self, parts: Parts, rule: Rule) -> Point:
+        """The starts after some steps."""
+        return settled(self, Als(), parts.state, rule)
 
     def _ridge(self, parts: Parts, place: int) -> Array:
         """What the roughness adds to the Gram matrices of the groups, or of a further mode."""
@@ -99,16 +106,17 @@ class Drift(Problem):
             return matrix[:, None]
         return matrix[:, None] * self._level_weights[place][:, None, None]
 
-    def with_amplitudes(self, parts: Parts, traces: Traces, curves: Array) -> Parts:
+    def with_amplitudes(self, parts: Parts, placed: Placed) -> Parts:
         """The parts after an update of each ``by`` mode."""
         layout = self.layout
-        normal, pull = traces.overlaps(curves)
-        normal += self._ridge(parts, 0)
+        normal, pull = placed.normal + self._ridge(parts, 0), placed.pull.mT
         shape = (len(pull), *(layout.shape[mode] for mode in layout.by), layout.rank)
         for place, mode in enumerate(layout.by):
             if mode not in self.moving:
                 continue
             current = parts.factors[mode]
+            if len(layout.by) == 1:
+                return parts.having(mode, layout.blocks[mode].update(normal, pull.mT, current)[0])
             others = layout.amplitudes(parts.having(mode, np.ones_like(current)).factors).mT
             summed = tuple(without(range(1, len(layout.by) + 1), place))
             gram = (normal * others[..., None] * others[:, :, None]).reshape(*shape, -1).sum(summed)

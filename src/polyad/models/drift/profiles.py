@@ -16,6 +16,7 @@ from polyad.models.drift.traces import Traces
 JOINT_COST = 100.0
 """Components are solved together while that takes at most so many products a cell and pair."""
 CONSTRAINED_ROUNDS = 5
+"""The descent need not end within a sweep, because the next one carries it on."""
 
 
 def coefficient_blocks(block: Block, line: Timeline) -> list[Block]:
@@ -41,17 +42,15 @@ def update_profiles(
     penalties: Array,
 ) -> Array:
     """Coefficients with a lower loss, given the (start, component) weights of their roughness."""
-    line, rank = layout.line, layout.rank
-    width = rank * (4 + _knots_apart(line, delays))
+    line, rank, width = layout.line, layout.rank, joint_width(layout, delays)
     if not blocks:
-        return _on_levels(layout, *_system(traces, delays, amplitudes, penalties, width), current)[
-            0
-        ]
+        system = _system(traces, delays, amplitudes, penalties, width)
+        return _on_levels(layout, *system, current)[0]
     affordable = current.shape[2] * width**2 <= JOINT_COST * rank * traces.target[0, 0].size
     if all(block.free for block in blocks) and (affordable or layout.synchronized):
         return _solve(*_system(traces, delays, amplitudes, penalties, width), current)
     result = current.copy()
-    heights = line.curves(current, delays) * amplitudes[..., None]
+    heights = line.curves(current, delays, amplitudes)
     for r, block in enumerate(blocks):
         own = slice(r, r + 1)
         moved = delays if layout.synchronized else delays[:, own]
@@ -59,44 +58,50 @@ def update_profiles(
         free = _solve(*system, current[:, own])
         result[:, own] = free if block.free else _constrained(*system, block, free, current[:, own])
         if r < rank - 1:
-            heights[:, own] = line.curves(result[:, own], moved) * amplitudes[:, own, :, None]
+            heights[:, own] = line.curves(result[:, own], moved, amplitudes[:, own])
     return result
 
 
-def _knots_apart(line: Timeline, delays: Array) -> int:
-    """At most how many intervals lie between the origins that two components give one time."""
-    if delays.shape[1] == 1:
-        return 0
-    if len(line.nodes) > 1:
-        return len(line.knots)
-    reached = np.searchsorted(line.knots, line.knots + np.ptp(delays, axis=1).max())
-    return int((reached - np.arange(len(reached))).max()) + 1
+def joint_width(layout: Layout, delays: Array) -> int:
+    """The diagonals of all components' equations. Delays that differ link distant coefficients."""
+    line, apart = layout.line, 0
+    if delays.shape[1] > 1 and len(line.nodes) > 1:
+        apart = len(line.knots)
+    elif delays.shape[1] > 1:
+        reached = np.searchsorted(line.knots, line.knots + np.ptp(delays, axis=1).max())
+        apart = int((reached - np.arange(len(reached))).max()) + 1
+    return layout.rank * (4 + apart)
+
+
+def normal_band(
+    traces: Traces, delays: Array, amplitudes: Array, penalties: Array, width: int
+) -> Array:
+    """The ``spline_band``, with each component's roughness times its penalty."""
+    starts, rank = penalties.shape
+    band = traces.spline_band(delays, amplitudes, width)
+    penalty = penalties[:, None, :, None] * traces.line.roughness_band[:, None]
+    band[..., : 3 * rank : rank] += penalty.reshape(starts, -1, 3)
+    return band
 
 
 def _system(
     traces: Traces, delays: Array, amplitudes: Array, penalties: Array, width: int
 ) -> tuple[Array, Array]:
-    starts, rank = penalties.shape
-    band, pull = traces.spline_system(delays, amplitudes, width)
-    penalty = penalties[:, None, :, None] * traces.line.roughness_band[:, None]
-    band[..., : 3 * rank : rank] += penalty.reshape(starts, -1, 3)
-    return band, pull
+    pull = traces.line.gathered(traces.target, delays, amplitudes).mT.reshape(len(delays), -1)
+    return normal_band(traces, delays, amplitudes, penalties, width), pull
 
 
 def _solve(band: Array, pull: Array, current: Array) -> Array:
-    from scipy.linalg import solveh_banded
+    from polyad.kernels.banded import solve_each
 
     # A slight pull towards the present values settles whatever the equations leave open.
-    diagonal = band[..., 0]
+    diagonal = band[..., 0].copy()
     held = np.where(diagonal > TINY, 1e-11 * diagonal, 1.0)
-    pulled = pull + held * current.mT.reshape(pull.shape)
-    steadied = band[..., : pull.shape[1]].copy()
-    steadied[..., 0] += held
-    found = [
-        solveh_banded(matrix.T, own, overwrite_ab=True, lower=True, check_finite=False)
-        for matrix, own in zip(steadied, pulled)
-    ]
-    return np.ascontiguousarray(np.reshape(found, current.mT.shape).mT)
+    found = pull + held * current.mT.reshape(pull.shape)
+    band[..., 0] += held
+    solve_each(band, found)
+    band[..., 0] = diagonal
+    return np.ascontiguousarray(found.reshape(current.mT.shape).mT)
 
 
 def _on_levels(layout: Layout, band: Array, pull: Array, current: Array) -> tuple[Array, bool]:

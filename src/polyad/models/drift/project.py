@@ -4,47 +4,64 @@ from dataclasses import replace
 
 import numpy as np
 
-from polyad.engine import Als, Rule, StopReason, search
+from polyad.engine import Rule
 from polyad.linalg import Array
-from polyad.models.drift.jumps import Stage
+from polyad.models.drift.jumps import Stage, jumped
 from polyad.models.drift.layout import Layout, Parts
 from polyad.models.drift.problem import Drift
-from polyad.models.drift.review import reviewed
-from polyad.operands import Data
+from polyad.models.drift.review import ROUNDS, reviewed
+from polyad.models.drift.traces import Placed
+from polyad.operands import Operand
 
-REVIEWS = 6
-RULE = Rule(tol=1e-11, max_iter=300)
+EXACTLY = Rule(tol=1e-11, max_iter=300)
 
 
-def project(operand: Data, layout: Layout, parts: Parts, sample: int, noise: float) -> Parts:
+def project(
+    operand: Operand, layout: Layout, parts: Parts, sample: int, noise: float, rule: Rule = EXACTLY
+) -> Parts:
     """The parts with the best scores, and with the best delays if those vary over the samples."""
-    if sample not in layout.by:
-        return _converged(Drift(operand, layout, [sample]), parts)
-    # Each component alone could be drawn to the strongest peak, so at first they move as one.
-    together = replace(layout.shifted, synchronized=True)
-    blank, variance = together.unmoved(parts.factors), np.array([noise])
-    parts = parts._replace(delays=blank.delays, free=blank.free)
-    parts = _settled(Drift(operand, together, [sample]), parts, variance, Stage.FIRST)
-    if not layout.synchronized:
-        problem = Drift(operand, layout.shifted, [sample])
-        parts = _settled(problem, parts.spread(layout.shifted), variance, Stage.LATE)
-    if len(layout.line.nodes) == 1:
-        return parts
-    return _settled(Drift(operand, layout, [sample]), parts.spread(layout), variance, Stage.LATE)
-
-
-def _settled(problem: Drift, parts: Parts, noise: Array, stage: Stage) -> Parts:
-    for round_ in range(REVIEWS):
-        new, changed = reviewed(problem, parts, noise, Stage.LATE if round_ else stage)
-        if round_ and not changed:
-            break
-        parts = _converged(problem, new)
+    with np.errstate(invalid="ignore"):  # Samples may be all zero.
+        if sample not in layout.by:
+            return Parts.of(Drift(operand, layout, [sample]).advanced(parts, rule).state)
+        variance, shifted = np.array([noise]), Drift(operand, layout.shifted, [sample])
+        # Each component alone could be drawn to the strongest peak, so at first they move as one.
+        together = Drift(operand, replace(layout.shifted, synchronized=True), [sample])
+        blank = together.layout.unmoved(parts.factors)
+        blank = parts._replace(delays=blank.delays, free=blank.free)
+        parts = _settled(together, blank, variance, Stage.FIRST, rule)
+        if not layout.synchronized:
+            parts = _settled(shifted, parts.spread(layout.shifted), variance, Stage.LATE, rule)
+        if not layout.synchronized and layout.rest and len(layout.by) == 1:
+            # Peaks that move apart can then stand in for each other, unless they are unmixed.
+            unmixed, blank = shifted.traces(blank).unmixed(), blank.spread(layout.shifted)
+            apart = jumped(layout.shifted, unmixed, blank, np.zeros(1), Stage.FIRST)
+            apart = shifted.with_amplitudes(apart, _placed(shifted, apart))
+            parts = _better(shifted, parts, _settled(shifted, apart, variance, Stage.LATE, rule))
+        if layout.warps:
+            warped = Drift(operand, layout, [sample])
+            parts = _settled(warped, parts.spread(layout), variance, Stage.LATE, rule)
     return parts
 
 
-def _converged(problem: Drift, parts: Parts) -> Parts:
-    with np.errstate(invalid="ignore"):  # Samples may be all zero.
-        found = search(problem, Als(), parts.state, RULE)
-    if found.stop_reason == StopReason.INTERRUPTED:
-        raise KeyboardInterrupt
-    return Parts.of(found.state)
+def _placed(problem: Drift, parts: Parts) -> Placed:
+    return problem.traces(parts).placed(parts.factors[problem.layout.along], parts.delays)
+
+
+def _better(problem: Drift, first: Parts, second: Parts) -> Parts:
+    """For each sample, the scores and delays that fit it best."""
+    (by,) = problem.layout.by
+    before, after = (_placed(problem, own).gains(own.factors[by]) for own in (first, second))
+    taken = (after > before)[:, None]
+    return first.having(by, np.where(taken, second.factors[by], first.factors[by]))._replace(
+        delays=np.where(taken[..., None], second.delays, first.delays),
+        free=np.where(taken[..., None], second.free, first.free),
+    )
+
+
+def _settled(problem: Drift, parts: Parts, noise: Array, stage: Stage, rule: Rule) -> Parts:
+    for round_ in range(ROUNDS):
+        new, changed = reviewed(problem, parts, noise, Stage.LATE if round_ else stage)
+        if round_ and not changed:
+            break
+        parts = Parts.of(problem.advanced(new, rule).state)
+    return parts

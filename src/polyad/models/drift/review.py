@@ -10,10 +10,16 @@ from polyad.models.drift.problem import Drift
 from polyad.models.drift.timeline import Timeline
 from polyad.models.drift.traces import Traces
 
+ROUNDS = 6
+"""How often reviews and sweeps take turns, at most."""
 SMOOTHING, LEAST_SMOOTHING, MOST_SMOOTHING = 0.02, 1e-10, 1e-3
+"""The weight of roughness for each unit of unexplained share, and its limits."""
 DENOISING, NOISY = 0.4, 0.02
+"""The weight for a profile of pure noise, and the share of noise below which that fades."""
 STIFFNESS, STIFFNESS_SHARE = 4.0, 0.05
+"""The weight of stretches in variances: at least, and for each cell that a delay governs."""
 CENTRING_ROUNDS = 200
+"""Centring and clipping to the largest delay undo each other, so they take turns."""
 
 
 def variance(problem: Drift, loss: Array) -> Array:
@@ -44,16 +50,14 @@ def tuned(problem: Drift, parts: Parts, loss: Array) -> Parts:
 def determined(layout: Layout, traces: Traces, parts: Parts, noise: Array, fitted: bool) -> Array:
     """Which delays have enough signal around their node: a profile that is there, and not flat."""
     line, amplitudes = layout.line, layout.amplitudes(parts.factors)
-    curves, weights = line.curves(parts.factors[layout.along], parts.delays), traces.weights()
-    among = line.among_nodes(parts.delays)
-    signal, mass = np.empty((2, *amplitudes.shape, len(line.nodes)))
-    cells = np.empty(parts.delays.shape)
-    for node in range(len(line.nodes)):
-        near = np.maximum(1 - abs(among - node), 0.0) ** 2
-        own = weights * near
-        mass[..., node], cells[..., node] = own.sum(axis=3), near.sum(axis=3)
-        varied = curves - (np.vecdot(own, curves) / (mass[..., node] + TINY))[..., None]
-        signal[..., node] = np.vecdot(own * varied, varied)
+    motion = line.motion(parts.factors[layout.along], parts.delays, np.ones(amplitudes.shape))
+    np.clip(motion.among, 0, motion.nodes - 1, out=motion.among)
+    curves, weights = motion.heights, traces.weights()
+    weighted, ones = weights * curves, np.broadcast_to(1.0, curves[:, : len(layout.movers)].shape)
+    cells, mass, first, second = (
+        motion.by_node(own, squared=True) for own in (ones, weights, weighted, weighted * curves)
+    )
+    signal = second - first**2 / (mass + TINY)
     signal, mass = (own * amplitudes[..., None] ** 2 for own in (signal, mass))
     if fitted:
         # A profile has taken up noise from the groups that it was fitted to, and that is no signal.
@@ -71,12 +75,11 @@ def reviewed(
     """A better point to go on from, and whether it differs from the given one."""
     layout, traces = problem.layout, problem.traces(parts)
     given, parts = parts, jumped(layout, traces, parts, noise, stage)
-    if not (layout.rest or layout.synchronized or len(layout.line.nodes) > 1):
+    if not (layout.rest or layout.synchronized or layout.warps):
         parts = uncrossed(layout, traces, parts, noise, stage)
         if len(layout.by) > 1 and stage is Stage.LATE:
             parts = recalled(layout, traces, parts, noise)
-    curves = layout.line.curves(parts.factors[layout.along], parts.delays)
-    parts = problem.with_amplitudes(parts, traces, curves)
+    parts = problem.with_amplitudes(parts, traces.placed(parts.factors[layout.along], parts.delays))
     free = determined(layout, traces, parts, noise, problem.learns_profiles)
     changed = bool(((parts.delays != given.delays) | (free != (parts.free > 0.5))).any())
     parts = parts._replace(delays=_following(layout.line, parts.delays, free), free=1.0 * free)

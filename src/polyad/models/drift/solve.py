@@ -9,19 +9,24 @@ import numpy as np
 from polyad.engine import Als, Monitor, Rule, Search, State, StopReason, search
 from polyad.engine.problem import take
 from polyad.engine.search import AGREEMENT, ROUGH_TOL
-from polyad.linalg import Array
+from polyad.linalg import TINY, Array
 from polyad.models.drift.layout import Layout, Parts
 from polyad.models.drift.problem import Drift
-from polyad.models.drift.review import reviewed, tuned, variance
-from polyad.models.drift.starts import advanced, aligned, drawn, first_states, joined
+from polyad.models.drift.project import project
+from polyad.models.drift.review import ROUNDS, centred, reviewed, tuned, variance
+from polyad.models.drift.starts import ROUND, aligned, drawn, first_states, joined
+from polyad.models.drift.subset import subset
 from polyad.models.options import Options
 from polyad.operands import WHOLE, Compressed, Data, compress
 
-ROUNDS = 6
 BATCH_CELLS = 2e6
 """The heights of (start, component, group, time) that are worked on at once."""
 CHEAP_CELLS = 3e4
+"""Up to so many heights the interpreter sets the pace, and dropping starts saves little."""
+REPRESENTATIVE = 1.1
+"""A subset has missed something if all groups have more than this times its variance."""
 SCOUTING = Rule(tol=1e-5, max_iter=30)
+"""Far enough to know the noise, which the penalties and the reviews need."""
 
 
 def batch_size(layout: Layout, weighted: bool) -> int:
@@ -64,6 +69,27 @@ class Solver:
 
     def from_starts(self, informed: bool) -> Search:
         """The best of several starts."""
+        return self._finished(self._on_subset(informed) or self._on_all(informed), self.shifted)
+
+    def _on_subset(self, informed: bool) -> Search | None:
+        """The best start on some groups, carried to all; None if that would not do."""
+        if (fewer := subset(self.operand, self.core, self.shifted, self.rng)) is None:
+            return None
+        scout, by = Solver(*fewer, self.options, self.monitor), self.layout.by[0]
+        found, problem = scout._on_all(informed), self._cheap(self.shifted)
+        noise = variance(scout._cheap(scout.layout), found.loss[found.winner])
+        parts = Parts.of(self._carried(scout._carried(found.state, lift=True), lift=False))
+        parts = parts.having(by, np.zeros((1, self.layout.rank, self.layout.groups)))
+        parts = project(problem.operand, self.shifted, parts, by, float(noise), ROUND)
+        point = problem.sweep(centred(self.shifted, parts).state)
+        stopped = found.stop_reason == StopReason.INTERRUPTED
+        if variance(problem, point.loss) > REPRESENTATIVE * noise and not stopped:
+            return None
+        shares = (found.loss + TINY) / (found.loss[found.winner] + TINY)
+        return replace(found, state=point.state, loss=shares * point.loss)
+
+    def _on_all(self, informed: bool) -> Search:
+        """The best start, before its last review."""
         problem, count = self._cheap(self.shifted), self.options.starts
         size, points = batch_size(self.shifted, self.operand.weighted), []
         # Where starts are dear, most are judged after a single round.
@@ -78,13 +104,13 @@ class Solver:
         parts = Parts.of(take(joined([point.state for point in points]), going))
         if kept < count:
             parts = Parts.of(aligned(problem, parts, ROUNDS - 1).state)
-        point = advanced(problem, parts, SCOUTING)
+        point = problem.advanced(parts, SCOUTING)
         parts = tuned(problem, Parts.of(point.state), point.loss)
         parts = reviewed(problem, parts, variance(problem, point.loss))[0]
         # Only starts with the same penalties can be compared.
         shared = (np.full(len(going), own[point.loss.argmin()]) for own in parts[-2:])
         found = self._search(problem, (*parts.state[:-2], *shared), self._rough_rule())
-        return self._finished(_among(found, going, loss), self.shifted)
+        return _among(found, going, loss)
 
     def from_loadings(self, given: Mapping[int, Array]) -> Search:
         """The end of the way from (component, level) loadings of some modes."""
@@ -109,7 +135,7 @@ class Solver:
     def _finished(self, found: Search, layout: Layout) -> Search:
         """Review and polish the winner. If it has shifts and should have warps, go on to those."""
         found = self._polished(self._settled(found, layout), layout)
-        if len(layout.line.nodes) == len(self.layout.line.nodes):
+        if layout.warps == self.layout.warps:
             return found
         start = replace(found, state=Parts.of(found.state).spread(self.layout).state)
         small = replace(start, state=self._carried(start.state, lift=False))

@@ -1,12 +1,12 @@
-"""Starting points, of three kinds because each fails on other data."""
+"""Starting points: informed ones for large delays, and unshifted ones for peaks that mix."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from polyad.engine import Als, Point, Rule, State, settled
-from polyad.linalg import TINY, Array, identity, solve_rows, unit_rows
+from polyad.engine import Point, Rule, State
+from polyad.linalg import TINY, Array, unit_rows
 from polyad.models.drift.jumps import Stage, jumped
 from polyad.models.drift.layout import Parts
 from polyad.models.drift.problem import Drift
@@ -15,6 +15,7 @@ from polyad.models.drift.traces import Traces
 from polyad.operands import Compressed
 
 ROUND = Rule(tol=1e-3, max_iter=4)
+"""The sweeps between two coarse searches. With fewer, the wrong starts are dropped."""
 UNSHIFTED = Rule(tol=1e-3, max_iter=8)
 
 
@@ -34,7 +35,7 @@ def unshifted(problem: Drift, parts: Parts) -> Parts:
     """Near the model without delays, which suits delays smaller than a peak."""
     layout = problem.layout
     together = Drift(problem.operand, replace(layout, synchronized=True))
-    parts = Parts.of(advanced(together, together.layout.unmoved(parts.factors), UNSHIFTED).state)
+    parts = Parts.of(together.advanced(together.layout.unmoved(parts.factors), UNSHIFTED).state)
     if not layout.rest and not layout.synchronized:
         # Nothing else tells the components apart yet, so each alone would go for the same peak.
         parts = Parts.of(aligned(together, parts, 2).state)
@@ -50,7 +51,7 @@ def from_pure_cells(
     """
     layout = problem.layout
     rows = core.core.values.reshape(core.shape[0], -1)
-    picked = np.stack([rows[_extremes(rows, layout.rank, rng)] for _ in parts.delays])
+    picked = np.stack([rows[extremes(rows, layout.rank, rng)] for _ in parts.delays])
     picked = picked.reshape(*picked.shape[:2], *core.core.shape[1:])
     for place, mode in enumerate(layout.rest, 1):
         unfolded = np.moveaxis(picked, place + 1, 2).reshape(
@@ -61,16 +62,12 @@ def from_pure_cells(
         whole = factor if basis is None else factor @ basis
         own = whole if whole.shape[2] == problem.operand.shape[place] else factor
         parts = parts.having(mode, own * np.where(whole.sum(axis=2, keepdims=True) < 0, -1.0, 1.0))
-    traces = problem.traces(parts)
-    ridge = 1e-4 * traces.gram.mean(axis=1, keepdims=True) * identity(layout.rank)
-    gram, flat = traces.gram + ridge, traces.target.reshape(*picked.shape[:2], -1)
-    heights = solve_rows(gram[:, 0] if gram.shape[1] == 1 else gram, flat)
-    heights = heights.reshape(traces.target.shape)
+    unmixed = problem.traces(parts).unmixed()
+    heights = unmixed.target
     energy = np.vecdot(heights, heights)
     energy = energy.prod(axis=1, keepdims=True) if layout.synchronized else energy
     chosen = (energy * rng.uniform(0.5, 1, energy.shape)).argmax(axis=2)
     profiles = np.take_along_axis(heights, chosen[..., None, None], axis=2)[:, :, 0]
-    unmixed = Traces(layout.line, np.tile(identity(layout.rank), (len(heights), 1, 1, 1)), heights)
     return _with_profiles(problem, parts, profiles, unmixed)
 
 
@@ -97,20 +94,20 @@ def _with_profiles(problem: Drift, parts: Parts, profiles: Array, traces: Traces
     layout = problem.layout
     parts = parts.having(layout.along, layout.line.through(profiles))
     parts = jumped(layout, traces, parts, np.zeros(len(profiles)), Stage.FIRST)
-    curves = layout.line.curves(parts.factors[layout.along], parts.delays)
-    return problem.with_amplitudes(parts, problem.traces(parts), curves)
+    placed = problem.traces(parts).placed(parts.factors[layout.along], parts.delays)
+    return problem.with_amplitudes(parts, placed)
 
 
-def _extremes(rows: Array, count: int, rng: np.random.Generator) -> list[int]:
+def extremes(rows: Array, count: int, rng: np.random.Generator) -> list[int]:
     """Successive projection, with some chance in it: long rows outside the span of those before."""
     # Towards equal lengths, so that a weak pure row beats a strong mixed one; but not for noise.
     lengths = np.sqrt(np.vecdot(rows, rows))
-    left = rows / (lengths + rng.uniform(0.1, 1.0) * lengths.max() + TINY)[:, None]
-    picked = []
-    for _ in range(count):
-        picked.append(int((np.vecdot(left, left) * rng.uniform(0.7, 1, len(left))).argmax()))
-        direction = unit_rows(left[picked[-1]])
-        left = left - np.outer(left @ direction, direction)
+    scales = 1 / (lengths + rng.uniform(0.1, 1.0) * lengths.max() + TINY)
+    outside, basis, picked = (lengths * scales) ** 2, np.zeros((count, rows.shape[1])), []
+    for direction in basis:
+        picked.append(int((outside * rng.uniform(0.7, 1, len(rows))).argmax()))
+        direction[:] = unit_rows(rows[picked[-1]] - basis @ rows[picked[-1]] @ basis)
+        outside -= (rows @ direction * scales) ** 2
     return picked
 
 
@@ -122,7 +119,7 @@ def aligned(problem: Drift, parts: Parts, rounds: int) -> Point:
         parts, changed = reviewed(problem, parts, variance(problem, point.loss), Stage.EARLY)
         if round_ and not changed:
             break
-        point = advanced(problem, parts, ROUND)
+        point = problem.advanced(parts, ROUND)
     return point
 
 
@@ -149,8 +146,3 @@ def first_states(
 def joined(states: Sequence[State]) -> State:
     """Several batches of starts as one."""
     return tuple(np.concatenate(arrays) for arrays in zip(*states))
-
-
-def advanced(problem: Drift, parts: Parts, rule: Rule) -> Point:
-    """The starts after some steps."""
-    return settled(problem, Als(), parts.state, rule)

@@ -2,19 +2,19 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from itertools import combinations_with_replacement
+from typing import NamedTuple
 
 import numpy as np
 
 from polyad.linalg import Array
 
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
-
 MOST_KNOTS_IN_GAP = 32
+"""A gap in the axis may be of any length, and each knot in it is an unknown."""
 SLOPE_SHARE = 0.1
 """The weight of a profile's slopes beside its bends. It levels the profile off where data end."""
 CLOSEST = 0.2
+"""In the roughness, knots count as at least so many steps apart, or twins would dominate it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,12 +45,16 @@ class Timeline:
 
     def at(self, times: Array) -> "Timeline":
         """The same splines, read at other times."""
-        return replace(self, times=np.array(times))
+        other = replace(self, times=np.array(times))
+        vars(other)["basis"] = self.basis  # It is dear, and depends on the knots alone.
+        return other
 
     @cached_property
     def even(self) -> bool:
-        """Whether the times, and the knots, follow each other at steps of one."""
-        return all((np.diff(own) == 1).all() for own in (np.sort(self.times), self.knots))
+        """Whether there are shifts, and the times and the knots rise in steps of one."""
+        return len(self.nodes) == 1 and all(
+            (np.diff(own) == 1).all() for own in (self.times, self.knots)
+        )
 
     @cached_property
     def padded_knots(self) -> Array:
@@ -66,70 +70,86 @@ class Timeline:
 
     @cached_property
     def basis(self) -> Array:
-        """(interval, B-spline, power): the four B-splines of each interval, as polynomials."""
+        """(B-spline, power, interval): the four B-splines of each interval, as polynomials."""
         from scipy.interpolate import BSpline
 
         # Every fourth B-spline goes in one column, since those never overlap.
         combs = BSpline(self.padded_knots, np.eye(4)[np.arange(len(self.centres)) % 4], 3)
         powers = [combs(self.knots[:-1], order) / n for order, n in enumerate((1, 1, 2, 6))]
         interval = np.arange(len(self.knots) - 1)[:, None]
-        return np.stack(powers, axis=2)[interval, (interval + np.arange(4)) % 4]
+        pieces = np.stack(powers, axis=2)[interval, (interval + np.arange(4)) % 4]
+        return writable(np.moveaxis(pieces, 0, 2))
 
     def design(self, places: Array) -> tuple[Array, Array]:
         """For each place, the first of the four B-splines that reach it, and their values."""
         first = np.clip(np.searchsorted(self.knots, places, "right") - 1, 0, len(self.knots) - 2)
         powers = (places - self.knots[first])[..., None, None] ** np.arange(4)
-        return first, np.vecdot(self.basis[first], powers)
+        return first, np.vecdot(np.moveaxis(self.basis, 2, 0)[first], powers)
 
     @cached_property
-    def _differences(self) -> "csr_array":
-        """Slopes and bends of coefficients. They weigh more where crowded knots invite noise."""
-        from scipy.sparse import diags_array, vstack
-
-        def differences(gaps: Array) -> "csr_array":
-            shape = len(gaps), len(gaps) + 1
-            return diags_array([-1 / gaps, 1 / gaps], offsets=[0, 1], shape=shape, format="csr")
-
+    def _gaps(self) -> tuple[Array, Array]:
+        """Between coefficients, and between slopes. Crowded knots invite noise, so weigh more."""
         gaps = np.clip(np.diff(self.centres), CLOSEST, 1.0)
-        slopes = differences(gaps)
-        return vstack([SLOPE_SHARE**0.5 * slopes, differences((gaps[1:] + gaps[:-1]) / 2) @ slopes])
+        return gaps, (gaps[1:] + gaps[:-1]) / 2
 
     def roughness(self, coefficients: Array) -> Array:
         """What keeps each spline calm where few data or none reach it."""
-        terms = self._differences @ coefficients.reshape(-1, coefficients.shape[-1]).T
-        return (terms**2).sum(axis=0).reshape(coefficients.shape[:-1])
-
-    @cached_property
-    def roughness_matrix(self) -> "csr_array":
-        """The roughness as a quadratic form."""
-        return self._differences.T @ self._differences
+        slopes = (coefficients[..., 1:] - coefficients[..., :-1]) / self._gaps[0]
+        bends = (slopes[..., 1:] - slopes[..., :-1]) / self._gaps[1]
+        return SLOPE_SHARE * np.vecdot(slopes, slopes) + np.vecdot(bends, bends)
 
     @cached_property
     def roughness_band(self) -> Array:
-        """Its three diagonals, as columns."""
-        return np.stack([np.pad(self.roughness_matrix.diagonal(d), (0, d)) for d in range(3)], 1)
+        """The roughness as a quadratic form, whose entry (i, i + d) is ``band[i, d]``."""
+        (gaps, spans), band = self._gaps, np.zeros((len(self.centres), 3))
+        before, after = 1 / (gaps[:-1] * spans), 1 / (gaps[1:] * spans)
+        slope = SLOPE_SHARE**0.5 / gaps
+        for stencil in (-slope, slope), (before, -before - after, after):
+            for i, j in combinations_with_replacement(range(len(stencil)), 2):
+                band[i : i + len(stencil[0]), j - i] += stencil[i] * stencil[j]
+        return band
 
-    def pieces(self, coefficients: Array) -> Array:
-        """(start, component, interval, power): splines as polynomials."""
-        count = len(self.basis)
-        windows = np.lib.stride_tricks.sliding_window_view(coefficients, 4, axis=2)
-        pieces = windows.reshape(-1, count, 4).swapaxes(0, 1) @ self.basis
-        return writable(pieces.swapaxes(0, 1)).reshape(windows.shape)
+    def curves(
+        self, coefficients: Array, delays: Array | None = None, amplitudes: Array | None = None
+    ) -> Array:
+        """(start, component, group, time): the splines after (start, mover, group, node) delays.
 
-    def curves(self, coefficients: Array, delays: Array | None = None) -> Array:
-        """(start, component, group, time): the splines after (start, mover, group, node) delays."""
-        from polyad.kernels.splines import curves
-
+        With (start, component, group) amplitudes, they are the components' heights.
+        """
         if delays is None:
             delays = np.zeros((len(coefficients), 1, 1, len(self.nodes)))
-        values = np.empty((*coefficients.shape[:2], delays.shape[2], len(self.times)))
-        curves(*self.grids, writable(delays), self.pieces(coefficients), values)
-        return values
+        if amplitudes is None:
+            amplitudes = np.ones((*coefficients.shape[:2], delays.shape[2]))
+        return self._read(coefficients, delays, amplitudes, False)[0]
+
+    def motion(self, coefficients: Array, delays: Array, amplitudes: Array) -> "Motion":
+        """The heights, and how they depend on the delays."""
+        return self._read(coefficients, delays, amplitudes, True)
+
+    def _read(
+        self, coefficients: Array, delays: Array, amplitudes: Array, moving: bool
+    ) -> "Motion":
+        from polyad.kernels.splines import read
+
+        count, nodes = len(self.times), len(self.nodes)
+        heights, falls = (np.empty((*amplitudes.shape, size)) for size in (count, count * moving))
+        among = np.empty((*delays.shape[:3], count * moving * (nodes > 1)))
+        given = map(writable, (delays, coefficients, amplitudes))
+        read(*self.grids, self.even, *given, heights, falls, among)
+        return Motion(heights, falls, among, nodes)
+
+    def gathered(self, values: Array, delays: Array, amplitudes: Array) -> Array:
+        """The transpose of ``curves``: each coefficient's share of a value for every height."""
+        from polyad.kernels.splines import gather
+
+        sums = np.zeros((*values.shape[:2], len(self.centres)))
+        gather(*self.grids, self.even, *map(writable, (delays, values, amplitudes)), sums)
+        return sums
 
     @cached_property
-    def grids(self) -> tuple[Array, Array, Array]:
-        """The times, nodes and knots, as kernels take them."""
-        return writable(self.times), writable(self.nodes), writable(self.knots)
+    def grids(self) -> tuple[Array, Array, Array, Array]:
+        """The times, nodes, knots and basis, as kernels take them."""
+        return writable(self.times), writable(self.nodes), writable(self.knots), self.basis
 
     def through(self, profiles: Array) -> Array:
         """The coefficients of splines that pass near (…, time) values."""
@@ -138,17 +158,54 @@ class Timeline:
             lambda own: np.interp(self.centres, self.times[order], own[order]), -1, profiles
         )
 
-    def among_nodes(self, delays: Array) -> Array:
-        """(start, mover, group, time): where each time lies among the moved nodes: 0, 1, …"""
-        counted, moved = np.arange(len(self.nodes)), self.nodes + delays
-        if len(counted) == 1:
-            return np.zeros((*delays.shape[:3], len(self.times)))
-        rows = [np.interp(self.times, own, counted) for own in moved.reshape(-1, len(counted))]
-        return np.reshape(rows, (*delays.shape[:3], -1))
-
     def stretches(self, delays: Array) -> Array:
         """By what factor each segment is lengthened."""
-        return 1 + np.diff(delays) / np.diff(self.nodes)
+        return 1 + (delays[..., 1:] - delays[..., :-1]) / (self.nodes[1:] - self.nodes[:-1])
+
+
+class Motion(NamedTuple):
+    """Delayed splines, and how they depend on the delays."""
+
+    heights: Array
+    """(start, component, group, time)."""
+    falls: Array
+    """The change of each height for a unit delay of its time."""
+    among: Array
+    """(start, mover, group, time): where each time lies among the nodes of a warp: 0, 1, …"""
+    nodes: int
+
+    def by_node(self, values: Array, squared: bool = False) -> Array:
+        """(start, component, group, node): sums over time, by each node's share or its square."""
+        from polyad.kernels.splines import node_sums
+
+        if self.nodes == 1:
+            return np.einsum("...t->...", values)[..., None]
+        sums = np.zeros((*values.shape[:3], self.nodes))
+        node_sums(writable(values), self.among, squared, sums)
+        return sums
+
+    def by_delay(self, values: Array) -> Array:
+        """(start, group, unknown): the same sums, for each (mover, node) delay."""
+        sums = self.by_node(values)
+        return by_group(sums.sum(axis=1, keepdims=True) if self.among.shape[1] == 1 else sums)
+
+    def share(self, node: int) -> Array | float:
+        """The part of a node's delay that each time takes on. The outer segments go on."""
+        if self.nodes == 1:
+            return 1.0
+        before = np.clip(np.floor(self.among), 0, self.nodes - 2)
+        passed = self.among - before
+        return (before == node) * (1 - passed) + (before == node - 1) * passed
+
+
+def by_group(delays: Array) -> Array:
+    """(start, mover, group, node) values as (start, group, unknown)."""
+    return delays.swapaxes(1, 2).reshape(len(delays), delays.shape[2], -1)
+
+
+def by_mover(values: Array, movers: int) -> Array:
+    """The reverse of ``by_group``."""
+    return values.reshape(*values.shape[:2], movers, -1).swapaxes(1, 2)
 
 
 def in_steps(positions: Array, origin: float, step: float) -> Array:
@@ -159,7 +216,8 @@ def in_steps(positions: Array, origin: float, step: float) -> Array:
 
 def writable(array: Array) -> Array:
     """The array in the one layout that kernels are compiled for."""
-    return np.require(array, float, ["C", "W"])
+    array = np.ascontiguousarray(array, float)
+    return array if array.flags.writeable else array.copy()
 
 
 def _filled(levels: Array) -> Array:
