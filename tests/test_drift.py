@@ -315,11 +315,11 @@ def test_new_samples_get_their_own_delays(truth, fit, warped):
     assert again.loss == pytest.approx(warped[1].loss, rel=1e-3)
 
 
-def test_new_samples_whose_peaks_lie_far_apart_are_not_mixed_up():
-    truth = chromatograms(150, 60, 12, seed=0)
-    fit = Shifted(4, **ROLES).fit(truth.data[:30], starts=2, tol=1e-5)
-    left = ((truth.data - truth.clean) ** 2).sum().item()
-    assert fit.project(truth.data).loss < 1.03 * left
+def test_the_peaks_of_a_new_sample_do_not_stand_in_for_each_other():
+    truth = chromatograms(400, 60, 50)
+    fit = Shifted(4, **ROLES).fit(truth.data[:50], starts=3, tol=1e-5)
+    new = slice(370, 380)  # In one of these, the first peak is early and the others are late.
+    assert fit.project(truth.data[new]).loss < 1.05 * ((truth.data - truth.clean)[new] ** 2).sum()
 
 
 @pytest.mark.parametrize("missing", [0.0, 0.1])

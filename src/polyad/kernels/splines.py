@@ -93,10 +93,8 @@ def read(
                     pieces[r, p, k] = total
         for g in range(groups):
             for r in range(rank):
-                size, origin = (
-                    amplitudes[s, r, g],
-                    times[0] - delays[s, r % movers, g, 0] - knots[0],
-                )
+                size = amplitudes[s, r, g]
+                origin = times[0] - delays[s, r % movers, g, 0] - knots[0]
                 if even and 0 <= origin < intervals - count + 1:
                     first, x = uint64(origin), origin - uint64(origin)
                     for t in range(count):
@@ -135,10 +133,8 @@ def gather(
         moments = np.zeros((rank, 4, intervals))
         for g in range(groups):
             for r in range(rank):
-                size, origin = (
-                    amplitudes[s, r, g],
-                    times[0] - delays[s, r % movers, g, 0] - knots[0],
-                )
+                size = amplitudes[s, r, g]
+                origin = times[0] - delays[s, r % movers, g, 0] - knots[0]
                 if even and 0 <= origin < intervals - count + 1:
                     first, x = uint64(origin), origin - uint64(origin)
                     for p in range(4):

@@ -38,15 +38,11 @@ def scan_shifts(
     bins, most = np.round(line.times / spacing).astype(int), int(line.reach / spacing + 1e-6)
     grid = np.arange(-most, bins.max() + most + 1) * spacing
     size = next_fast_len(len(grid), real=True)
-    binning = (
-        None
-        if line.even
-        else csr_array((np.ones(count), (np.arange(count), bins)), (count, bins.max() + 1))
-    )
+    binning = csr_array((np.ones(count), (np.arange(count), bins)), (count, bins.max() + 1))
 
     def correlated(cells: Array, profiles: Array) -> Array:
         """(start and shift, …): the sums over time of cells times profiles."""
-        if binning is not None:
+        if not line.even:
             cells = (cells.reshape(-1, count) @ binning).reshape(*cells.shape[:-1], -1)
         spectrum = rfft(cells, size)
         spectrum *= rfft(profiles, size).conj()

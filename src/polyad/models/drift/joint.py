@@ -73,9 +73,8 @@ def _information(problem: Drift, parts: Parts) -> tuple[Array, Array, Array]:
     add_strain(line, parts.delays, parts.stiffness, strained, unused)
 
     penalties = parts.smoothing[:, None] * problem.mass(parts)
-    band = normal_band(
-        traces, parts.delays, amplitudes, penalties, joint_width(layout, parts.delays)
-    )
+    width = joint_width(layout, parts.delays)
+    band = normal_band(traces, parts.delays, amplitudes, penalties, width)
     shared, first = np.zeros((cross.shape[2],) * 2), coefficients.size
     row, lag = np.nonzero(band[0])
     shared[row, row + lag] = shared[row + lag, row] = band[0, row, lag]
@@ -108,9 +107,8 @@ def _with_shared_amplitudes(
         columns.append(own.reshape(layout.groups, rank, -1))
     # (group, amplitude, loading): the chain rule.
     chain = np.concatenate(columns, axis=2)
-    chain = chain[
-        ..., (local.diagonal(0, 1, 2)[:, None, -rank:] @ chain**2).sum(axis=(0, 1)) > TINY
-    ]
+    information = local.diagonal(0, 1, 2)[:, None, -rank:] @ chain**2
+    chain = chain[..., information.sum(axis=(0, 1)) > TINY]
     mixed, own = (
         np.tensordot(chain, rows[:, -rank:], ((0, 1), (0, 1)))
         for rows in (cross, local[..., -rank:] @ chain)

@@ -121,12 +121,10 @@ def recalled(layout: Layout, traces: Traces, parts: Parts, noise: Array) -> Part
     coefficients, amplitudes = parts.factors[layout.along], layout.amplitudes(parts.factors)
     near, loose = np.zeros_like(parts.delays), np.zeros(len(layout.movers), bool)
     for _ in range(RECALL_STEPS):
-        near = update_delays(
-            traces, coefficients, amplitudes, near, parts.free, 0 * noise, loose
-        ).delays
-    before, after = (
-        traces.placed(coefficients, own).gains(amplitudes) for own in (parts.delays, near)
-    )
+        placed = update_delays(traces, coefficients, amplitudes, near, parts.free, 0 * noise, loose)
+        near = placed.delays
+    before = traces.placed(coefficients, parts.delays).gains(amplitudes)
+    after = placed.gains(amplitudes)
     # The price of a long way is that of a normal distribution with the delays' own spread.
     squares = (parts.delays**2).mean(axis=(1, 2, 3))[:, None] + TINY
     price = (parts.delays**2 - near**2).sum(axis=(1, 3)) / squares

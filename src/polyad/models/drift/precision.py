@@ -24,11 +24,8 @@ def delay_equations(problem: Drift, parts: Parts) -> tuple[Array, Array]:
 
     Where a group has amplitudes of its own, they are free to follow.
     """
-    layout, traces, coefficients = (
-        problem.layout,
-        problem.traces(parts),
-        parts.factors[problem.layout.along],
-    )
+    layout, traces = problem.layout, problem.traces(parts)
+    coefficients = parts.factors[layout.along]
     motion = layout.line.motion(coefficients, parts.delays, layout.amplitudes(parts.factors))
     normal, pull, _ = traces.delay_system(motion)
     add_strain(layout.line, parts.delays, parts.stiffness, normal, pull)

@@ -20,10 +20,8 @@ def subset(
     operand: Data, core: Compressed | None, layout: Layout, rng: np.random.Generator
 ) -> tuple[Data, Layout] | None:
     """The merged data and the layout of some groups, or None where all of them should be used."""
-    count, block = (
-        max(FEWEST_GROUPS, GROUPS_PER_COMPONENT * layout.rank),
-        layout.blocks[layout.by[0]],
-    )
+    count = max(FEWEST_GROUPS, GROUPS_PER_COMPONENT * layout.rank)
+    block = layout.blocks[layout.by[0]]
     separable = len(layout.by) == 1 and all(own.by_level for own in block.constraints)
     # Beside a further mode, peaks that move apart fit better when all groups take part.
     apart = bool(layout.rest) and not layout.synchronized
