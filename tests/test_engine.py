@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 import polyad
 from polyad.constraints import Axis, Block
 from polyad.engine import Als, Auto, Point, Problem, Rule, iterate
+from polyad.engine.steppers import Damped
 from polyad.models.multilinear import newton
 from polyad.models.multilinear.problem import Multilinear
 from polyad.models.multilinear.starts import with_dependencies
@@ -189,3 +190,42 @@ def test_the_newton_step_of_long_modes_is_the_same_within_their_spans(monkeypatc
     monkeypatch.setattr("polyad.models.multilinear.newton.LONG_MODE", np.inf)
     for found, expected in zip(short, problem.newton_step(state, np.array([1e-2, 1e-1]))[0]):
         np.testing.assert_allclose(found, expected, atol=1e-6 * abs(expected).max())
+
+
+class Saddle(Problem):
+    """Short steps down 1 + x² + (y² − 1)², which has a saddle at the origin."""
+
+    total = 10.0
+
+    def sweep(self, state):
+        x, y = state[0].T
+        x, y = 0.9 * x, y - 0.002 * y * (y**2 - 1)
+        loss = 1 + x**2 + (y**2 - 1) ** 2
+        return Point((np.stack([x, y], axis=1),), loss, 1e-16 * loss, abs(y)[:, None])
+
+
+def test_mixing_leaves_a_saddle_that_plain_sweeps_take_thousands_of_steps_to_pass():
+    start, rule = (np.array([[1.0, 0.01]]),), Rule(1e-12, 10**4)
+    mixed, plain = (iterate(Saddle(), Als(way), start, rule) for way in (True, False))
+    assert mixed.point.loss == pytest.approx(1, abs=1e-9)
+    assert mixed.iterations < 100 < 2000 < plain.iterations
+
+
+def test_mixing_shortens_gauss_newton_on_large_residuals(monkeypatch):
+    data = np.random.default_rng(0).normal(size=(20, 20, 20))
+    model = polyad.Parafac(1, algorithm="gauss-newton")
+    mixed = model.fit(data, starts=1)
+    monkeypatch.setattr(Damped, "unmixed", 10**6)
+    plain = model.fit(data, starts=1)
+    assert mixed.loss <= plain.loss * (1 + 1e-8)
+    assert mixed.starts.iterations[0] < 0.6 * plain.starts.iterations[0]
+
+
+@pytest.mark.parametrize("lowest", [0.0, -0.1, -0.5])
+@pytest.mark.parametrize("seed", range(3))
+def test_free_starts_serve_constraints_as_well_as_many_random_ones(lowest, seed):
+    rng = np.random.default_rng(seed)
+    data = outer([rng.uniform(lowest, 1, (size, 3)) for size in (9, 12, 10)])
+    data += 0.05 * data.std() * rng.normal(size=data.shape)
+    model = polyad.Parafac(3, constraints="nonneg")
+    assert model.fit(data).loss <= model.fit(data, init="random", starts=20).loss * (1 + 1e-7)
