@@ -12,9 +12,17 @@ import numpy as np
 
 from polyad.constraints import Block
 from polyad.engine import Point, State
-from polyad.linalg import TINY, Array, identity, norms, product, solve_rows, unit_rows
+from polyad.linalg import TINY, Array, identity, norms, product, unit_rows
 from polyad.models.parafac2.direct import Profiled
-from polyad.models.parafac2.slabs import Held, Slabs, cross_products, flat, mixed, with_scores
+from polyad.models.parafac2.slabs import (
+    Held,
+    Slabs,
+    cross_products,
+    flat,
+    mixed,
+    solve_profiles,
+    with_scores,
+)
 from polyad.models.parafac2.varying import Varying
 
 WEAK_SCORES, WEAK_COMPONENTS = 0.1, 1e-4
@@ -119,13 +127,7 @@ class Coupled(Profiled):
 
     def unbound(self, factors: Sequence[Array], lengths: Array) -> Array:
         """Nearly the best profiles for the other factors, under no condition at all."""
-        gram, target = self._equations(factors, self._stiffness(factors, lengths, 1e-5))
-        each = target.swapaxes(1, 2)
-        gram = gram.reshape(-1, *gram.shape[2:])
-        solved = solve_rows(
-            gram[:, 0] if gram.shape[1] == 1 else gram, each.reshape(-1, *each.shape[2:])
-        )
-        return solved.reshape(each.shape).swapaxes(1, 2)
+        return solve_profiles(*self._equations(factors, self._stiffness(factors, lengths, 1e-5)))
 
     def tightened(self, state: State, strength: float) -> State:
         """The state with the multipliers updated, and springs of this strength."""

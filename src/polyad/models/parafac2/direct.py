@@ -40,6 +40,7 @@ class Profiled(Problem):
     def __init__(self, slabs: Slabs, blocks: Sequence[Block]) -> None:
         self.slabs, self.blocks, self.total = slabs, blocks, slabs.total
         self.rank, self.hold = blocks[0].rank, isinstance(blocks[-1], Kept)
+        self.samples = len(slabs.layout.present)
         # One object for all sweeps, so that it revives dead components with new random numbers.
         self._rest = Multilinear(slabs.operand, blocks)
 

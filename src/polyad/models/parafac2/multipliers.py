@@ -1,5 +1,6 @@
 """The method of multipliers: spells of sweeps, between which the springs of ``Coupled`` move."""
 
+import sys
 from collections.abc import Sequence
 
 import numpy as np
@@ -17,7 +18,9 @@ ROUGH_GAP, FINAL_GAP = 3e-2, 2e-6
 SLACK, FIRM, STIFF, STIFFEST = 0.03, 0.5, 3.0, 1e8
 """Strengths of the springs: for rough starts, for good ones, for the last stretch, and at most."""
 FIRST_SPELL, ROUGH_SPELL, FINAL_SPELL = Rule(1e-3, 20), Rule(1e-5, 7), 16
+CLOSING_SPELL = Rule(0.0, 5)
 BALANCE = 10.0
+"""Springs stiffen while a spell gains less than this many times their strain, and else slacken."""
 PLAIN_SPELLS, LEAPS = 8, (1.0, 3.0, 9.0)
 """After so many final spells, each begins by repeating the last one's move up to so many times."""
 LATE = 0.8
@@ -28,7 +31,9 @@ SAME_COMPONENT, NEAR_LOSS, SAME_LOSS = 0.998, 0.05, 1e-3
 class Multipliers(Relay):
     """All starts go on until their gaps are narrow, and then the best alone."""
 
-    def __init__(self, starts: int, steps: int, monitor: Monitor | None, strength: float) -> None:
+    def __init__(
+        self, starts: int, steps: int, monitor: Monitor | None, strength: float = SLACK
+    ) -> None:
         super().__init__(starts, steps, monitor)
         self.strength = strength
 
@@ -71,36 +76,41 @@ class Multipliers(Relay):
                     self.strength = max(self.strength / 2, SLACK)
         return False
 
+    def _force_shut(self, problem: Coupled) -> None:
+        """Make the cross-products agree at any loss. Without that a fit is no PARAFAC2 model.
+
+        As that is no search, it is not counted among the steps, and goes on once they are spent.
+        """
+        steps, self.limit, self.monitor = self.steps, sys.maxsize, None
+        with self.interruptible():
+            while not self.spent and self.strength < STIFFEST:
+                if problem.gap(self.point.state)[0] <= AGREED / 2:
+                    break
+                self.strength *= 2
+                self._spell(problem, CLOSING_SPELL)
+        self.steps = steps
+
     def finish(self, problems: Sequence[Coupled], tol: float) -> Search:
         """Take the best start to the optimum of each problem in turn."""
-        owners, rough, steps = self.owners, np.maximum(lagrangian(self.point), 0.0), self.steps
-        best = int(rough.argmin())
-        self.follow(np.full(len(rough), best))
+        self.keep_best(1, np.maximum(lagrangian(self.point), 0.0), SAME_LOSS)
         for problem in problems:
             before = self.point.sizes[0]
             self.run(problem, Als(), self.point.state, Rule(tol, 1))
             closed = self._close(problem, tol)
-        state, total = self.point.state, problem.total
-        loss = problem.real_loss(state)[0]
-        reason = StopReason.EXACT if loss <= EXACT_SHARE * total else StopReason.CONVERGED
-        if self.interrupted:
-            reason = StopReason.INTERRUPTED
-        elif self.reasons[0] == StopReason.DEGENERATE:
+        degenerate, spent = self.reasons[0] == StopReason.DEGENERATE, self.spent
+        growth = (self.point.sizes[0] + TINY) / (before + TINY)
+        self._force_shut(problem)
+        state = self.point.state
+        loss = problem.real_loss(state)
+        reason = StopReason.CONVERGED
+        if degenerate:
             reason = StopReason.DEGENERATE
-        elif not closed and (self.spent or problem.gap(state)[0] > AGREED):
+        elif not closed and (spent or problem.gap(state)[0] > AGREED):
             reason = StopReason.MAX_ITER
-        agrees = rough[owners] <= rough[best] * (1 + SAME_LOSS) + 1e-10 * total
-        return Search(
-            state=state,
-            stop_reason=reason,
-            growth=(self.point.sizes[0] + TINY) / (before + TINY),
-            winner=int(np.flatnonzero(owners == best)[0]),
-            # What the others would lose in closing their gaps is taken to be the winner's share.
-            loss=np.where(agrees, loss, rough[owners] + (loss - rough[best])),
-            iterations=np.where(agrees, self.steps, steps),
-            reasons=np.array([reason if a else StopReason.BEHIND for a in agrees], dtype=object),
-            agrees=agrees,
-        )
+        elif loss[0] <= EXACT_SHARE * problem.total:
+            reason = StopReason.EXACT
+        reasons, one = np.array([reason], dtype=object), np.ones(1, dtype=bool)
+        return self.ended(Search(state, reason, growth, 0, loss, np.zeros(1, int), reasons, one))
 
 
 def from_direct(problem: Coupled, state: State, rule: Rule, monitor: Monitor | None) -> Search:

@@ -20,6 +20,9 @@ from polyad.models.parafac2.coupled import OWN, Coupled
 from polyad.models.parafac2.direct import Direct
 from polyad.models.parafac2.fit import Parafac2Fit, parafac2_parameters
 from polyad.models.parafac2.layout import Layout
+from polyad.models.parafac2.noise import Noise
+from polyad.models.parafac2.opening import Opening
+from polyad.models.parafac2.relay import Relay
 from polyad.models.parafac2.signs import COHERENT, sample_signs
 from polyad.models.parafac2.slabs import Slabs, mixed, modelled
 from polyad.models.parafac2.starts import given_start
@@ -70,12 +73,12 @@ class Parafac2Plan(Plan[Parafac2Fit]):
     def search(self, operand: Data, monitor: Monitor | None) -> Search:
         problem, options = self.problem(operand), self.options
         if isinstance(self.start, str):
-            freedom = max(self.cells.count - self.parameters, 1)
+            noise = Noise(problem.slabs, max(self.cells.count - self.parameters, 1))
+            relay = Relay(options.starts, options.max_iter // 2, monitor)
+            opening = Opening(problem, relay, noise, options.seed, self.start == "random")
             if isinstance(problem, Coupled):
-                return solve.solve_coupled(
-                    problem, options, self.start == "random", freedom, monitor
-                )
-            return solve.solve_direct(problem, options, self.start == "random", freedom, monitor)
+                return solve.solve_coupled(problem, opening, options)
+            return solve.solve_direct(problem, opening, options)
         rng = np.random.default_rng(options.seed)
         state = given_start(Direct(problem.slabs, self.blocks), self.start, rng)
         if isinstance(problem, Coupled):

@@ -88,7 +88,7 @@ def _free(
     """The frames and scores. These leave the ``usual`` signs only to gain more than ``least``."""
     state = from_shared(problem, mixing, shared, usual[None], np.array([least]))
     relay = Relay(1, RULE.max_iter, None)
-    frames, _, scores, *_ = relay.settle(problem, state, RULE, least).state
+    frames, _, scores, *_ = relay.settle(problem, state, RULE, least)
     if relay.interrupted:
         raise KeyboardInterrupt
     return frames, scores

@@ -10,6 +10,7 @@ from polyad.engine import (
     Algorithm,
     Auto,
     Monitor,
+    Outcome,
     Point,
     Problem,
     Rule,
@@ -24,11 +25,13 @@ from polyad.models.parafac2.direct import Direct
 from polyad.models.parafac2.signs import best_signs
 
 SIGN_ROUNDS = 4
-FINALISTS, SAME_LOSS = 3, 1e-4
 
 
 class Relay:
-    """Starts that reach one solution go on as one. After Ctrl-C, a run is a single sweep."""
+    """Starts that reach one solution go on as one. After Ctrl-C, a run is a single sweep.
+
+    ``point`` has one *place* for each solution that is still followed.
+    """
 
     point: Point
     reasons: Array
@@ -36,26 +39,26 @@ class Relay:
     """How far the loss fell in the last run, after its first sweep."""
 
     def __init__(self, starts: int, steps: int, monitor: Monitor | None) -> None:
-        self.owners = np.arange(starts)
+        self.starts, self.limit, self.monitor = starts, steps, monitor
+        self.steps, self.interrupted = 0, False
+        self.part()
+
+    def part(self) -> None:
+        """Give each start a place of its own for the next run."""
+        self.owners = np.arange(self.starts)
         """For each start, its place in ``point``."""
-        self.steps, self.limit, self.monitor, self.interrupted = 0, steps, monitor, False
+        self._lags, self._dropped_at = np.zeros(self.starts), np.full(self.starts, -1)
+
+    def parted(self, state: State) -> State:
+        """The state of the places as one of all starts, which go their own ways from here."""
+        owners = self.owners
+        self.part()
+        return tuple(own[owners] for own in state)
 
     @property
     def spent(self) -> bool:
         """Whether no further step may be taken."""
         return self.interrupted or self.steps >= self.limit
-
-    def attempt(
-        self, problem: Problem, algorithm: Algorithm, state: State, rule: Rule, shown: bool = True
-    ) -> tuple[Point, Array, Array]:
-        """Where each start ends, why, and whose path it joined."""
-        steps = 0 if self.spent else min(rule.max_iter, self.limit - self.steps)
-        monitor = self.progress if shown else None
-        ended = iterate(problem, algorithm, state, Rule(rule.tol, steps), monitor=monitor)
-        self.steps += min(int(ended.iterations.max()), steps)
-        self.interrupted |= ended.interrupted
-        self.gain = float((ended.trace[0][1] - ended.point.loss).max())
-        return ended.point, ended.reasons, ended.leaders
 
     @property
     def progress(self) -> Monitor | None:
@@ -65,16 +68,44 @@ class Relay:
             return None
         return lambda step, running, explained: monitor(before + step, running, explained)
 
-    def run(self, problem: Problem, algorithm: Algorithm, state: State, rule: Rule) -> None:
-        """Go on from a state of the starts in ``point``."""
-        self.point, self.reasons, leaders = self.attempt(problem, algorithm, state, rule)
-        self.follow(leaders)
+    def attempt(
+        self, problem: Problem, algorithm: Algorithm, state: State, rule: Rule, shown: bool = True
+    ) -> Outcome:
+        """A run whose steps count, but which leaves ``point`` as it is."""
+        steps = 0 if self.spent else min(rule.max_iter, self.limit - self.steps)
+        monitor = self.progress if shown else None
+        ended = iterate(problem, algorithm, state, Rule(rule.tol, steps), monitor=monitor)
+        self.steps += min(int(ended.iterations.max()), steps)
+        self.interrupted |= ended.interrupted
+        return ended
+
+    def run(
+        self, problem: Problem, algorithm: Algorithm, state: State, rule: Rule, shown: bool = True
+    ) -> State:
+        """Go on from a state of the places, and return that of the places that are left."""
+        ended = self.attempt(problem, algorithm, state, rule, shown)
+        self.point, self.reasons = ended.point, ended.reasons
+        self.gain = float((ended.trace[0][1] - ended.point.loss).max())
+        self.follow(ended.leaders)
+        return self.point.state
 
     def follow(self, leaders: Array) -> None:
-        """Let each place of ``point`` give way to its leader."""
+        """Let each place give way to its leader."""
         kept, places = np.unique(leaders, return_inverse=True)
         self.point, self.reasons = self.point.take(kept), self.reasons[kept]
         self.owners = places[self.owners]
+
+    def keep_best(self, count: int, loss: Array, same: float) -> None:
+        """Drop all places but the best. Losses within the share ``same`` count as one solution."""
+        alike = abs(loss[:, None] - loss) <= same * loss + self.point.rounding
+        leaders = best_alike(alike, loss)
+        distinct = np.unique(leaders)
+        ranked = distinct[np.argsort(loss[distinct], kind="stable")]
+        going = np.isin(leaders, ranked[:count])
+        dropped = ~going[self.owners] & (self._dropped_at < 0)
+        self._lags[dropped] = (loss - loss.min())[self.owners[dropped]]
+        self._dropped_at[dropped] = self.steps
+        self.follow(np.where(going, leaders, ranked[0]))
 
     @contextmanager
     def interruptible(self) -> Iterator[None]:
@@ -84,9 +115,8 @@ class Relay:
         except KeyboardInterrupt:
             self.interrupted = True
 
-    def settle(self, problem: Direct, state: State, rule: Rule, least: float = 0.0) -> Point:
-        """Where each start ends, with signs changed wherever a sample gains more than ``least``."""
-        self.owners = np.arange(len(state[0]))
+    def settle(self, problem: Direct, state: State, rule: Rule, least: float = 0.0) -> State:
+        """As ``run``, with signs changed wherever a sample gains more than ``least``."""
         self.run(problem, Auto(), state, rule)
         with self.interruptible():
             for _ in range(SIGN_ROUNDS if problem.blocks[0].free else 0):
@@ -95,39 +125,22 @@ class Relay:
                 if self.spent or (changed := best_signs(problem, point.state, enough)) is None:
                     break
                 self.run(problem, Auto(), changed, rule)
-        return self.point.take(self.owners)
+        return self.point.state
 
     def ended(self, found: Search) -> Search:
-        """A search that followed these runs, with their steps and their interruption."""
-        found = replace(found, iterations=found.iterations + self.steps)
-        if not self.interrupted:
-            return found
-        reasons = np.full(len(found.loss), StopReason.INTERRUPTED, dtype=object)
-        return replace(found, stop_reason=StopReason.INTERRUPTED, reasons=reasons)
-
-
-class Shortlist:
-    """The few best solutions among starts that are too costly to finish them all."""
-
-    def __init__(self, point: Point) -> None:
-        self.loss = loss = point.loss
-        leaders = best_alike(abs(loss[:, None] - loss) <= SAME_LOSS * loss + point.rounding, loss)
-        distinct = np.unique(leaders)
-        self.kept = distinct[np.argsort(loss[distinct], kind="stable")[:FINALISTS]]
-        self._follows = leaders[:, None] == self.kept
-
-    def of_all(self, found: Search) -> Search:
-        """The search from the kept starts as one from all, in which the others fell behind."""
-        going, places = self._follows.any(axis=1), self._follows.argmax(axis=1)
-        reasons = found.reasons[places]
+        """A search that went on from the places, as one from all starts."""
+        owners, going = self.owners, self._dropped_at < 0
+        reasons = found.reasons[owners]
         reasons[~going] = StopReason.BEHIND
-        # The others' losses are a stand-in's, so only their distance from the best carries over.
-        behind = found.loss[found.winner] + self.loss - self.loss.min()
+        if self.interrupted:
+            reasons[:] = StopReason.INTERRUPTED
         return replace(
             found,
-            winner=int(self.kept[found.winner]),
-            loss=np.where(going, found.loss[places], behind),
-            iterations=found.iterations[places] * going,
+            stop_reason=StopReason.INTERRUPTED if self.interrupted else found.stop_reason,
+            winner=int(np.flatnonzero(going & (owners == found.winner))[0]),
+            # A dropped start has only a stand-in's loss, so just its lag carries over.
+            loss=np.where(going, found.loss[owners], found.loss[found.winner] + self._lags),
+            iterations=np.where(going, found.iterations[owners] + self.steps, self._dropped_at),
             reasons=reasons,
-            agrees=found.agrees[places] & going,
+            agrees=found.agrees[owners] & going,
         )

@@ -10,38 +10,70 @@ from itertools import product as combinations_of
 import numpy as np
 
 from polyad.engine import State
-from polyad.linalg import Array, unit_rows
+from polyad.linalg import TINY, Array, identity, solve_rows, unit_rows
 from polyad.models.conventions import leans
 from polyad.models.parafac2.direct import Direct
-from polyad.models.parafac2.slabs import mixed, times_grams
+from polyad.models.parafac2.slabs import Held, cross_products, mixed, times_grams
 
-EVERY_PATTERN_UP_TO = 5
+EVERY_PATTERN_UP_TO, MOST_DOUBTED = 5, 2
 COHERENT = 0.75
 CLEAR_GAIN = 25.0
 """A gain, in noise variances, that shows a change of sign to be no matter of chance."""
 
 
-def _patterns(rank: int) -> Array:
-    """Changes of sign, the first of which is none. Above a small rank, of one component."""
+def _changes(problem: Direct, state: State, grams: Array, targets: Array) -> Iterator[Array]:
+    """Signs to multiply the scores by. Each takes a polar factor to judge, so they must be few."""
+    rank = problem.rank
     if rank <= EVERY_PATTERN_UP_TO:
-        return np.array([(1.0, *rest) for rest in combinations_of((1.0, -1.0), repeat=rank - 1)])
-    return np.vstack([np.ones(rank), 1 - 2 * np.eye(rank)])
+        every = list(combinations_of((1.0, -1.0), repeat=rank - 1))[1:]
+        yield from (np.array([1.0, *rest])[:, None] for rest in every)
+        return
+    support = _support(state, grams, targets)
+    yield _grown(support).mT
+    for doubted in np.moveaxis(np.argsort(support.sum(axis=3))[..., :MOST_DOUBTED], 2, 0):
+        yield 1 - 2 * identity(rank)[doubted].mT
+
+
+def _support(state: State, grams: Array, targets: Array) -> Array:
+    """For each start, sample and two components: roughly the loss if their overlap changed sign.
+
+    It compares the model's cross-product with that of profiles under no condition.
+    """
+    _, mixing, scores, *_ = state
+    rank, each = len(mixing[0]), scores.mT[..., None]
+    spread = solve_rows(grams.reshape(-1, rank, rank), identity(rank)).reshape(grams[:, :, 0].shape)
+    seen = spread @ cross_products(targets) @ spread
+    modelled = (mixing @ mixing.mT)[:, None] * each * each.mT
+    noise = modelled.diagonal(0, 2, 3)[..., None] * spread.diagonal(0, 2, 3)[..., None, :]
+    return seen * modelled / (noise + noise.mT + TINY) * (1 - identity(rank))
+
+
+def _grown(support: Array) -> Array:
+    """Signs chosen one at a time, each time the one that those before it decide most clearly."""
+    links = support.reshape(-1, *support.shape[2:])
+    every, signs = np.arange(len(links)), np.zeros(links.shape[:2])
+    pull = abs(links).sum(axis=2) * TINY**0.5
+    for _ in range(signs.shape[1]):
+        chosen = np.where(signs == 0, abs(pull), -1.0).argmax(axis=1)
+        signs[every, chosen] = sign = np.where(pull[every, chosen] < 0, -1.0, 1.0)
+        pull += links[every, chosen] * sign[:, None]
+    return signs.reshape(support.shape[:3])
 
 
 def best_signs(problem: Direct, state: State, least: Array) -> State | None:
     """The state with the signs of scores that fit best, if any sample gains more than ``least``."""
     frames, mixing, scores, *shared = state
     grams, targets = problem.slabs.grams(shared), problem.slabs.targets(shared)
-    mean = grams.sum(axis=2, keepdims=True)
-    if grams.shape[2] > 1:
-        mean /= problem.slabs.layout.present.sum(axis=1)[:, None, None, None]
+    mean = problem.slabs.mean_grams(shared)
     filled = targets + times_grams(mean - grams, mixed(mixing, frames) * scores[..., None])
     best, found, found_frames = None, scores, frames
-    for pattern in _patterns(problem.rank):
-        tried = scores * pattern[:, None]
-        turned = problem.nearest_frames(mixed(mixing.mT, filled * tried[..., None]))
-        scaled = mixed(mixing, turned) * tried[..., None]
-        loss = np.einsum("srki,srki->sk", scaled, times_grams(grams, scaled) - 2 * targets)
+    for change in 1.0, *_changes(problem, state, mean, filled):
+        turned = problem.nearest_frames(mixed(mixing.mT, filled * (scores * change)[..., None]))
+        # With its old sizes, a weak component would seem to fit worse than it does.
+        held = Held(problem.slabs, mixed(mixing, turned), mixing @ mixing.mT)
+        target = held.contract(state[2:], 0)
+        tried = solve_rows(held.gram(state[2:], 0), target)
+        loss = -(tried * target).sum(axis=1)
         if best is None:
             best = loss - least[:, None]
         elif (better := loss < best).any():

@@ -9,9 +9,18 @@ from functools import cached_property
 
 import numpy as np
 
-from polyad.linalg import Array, Remembered, khatri_rao, product, sum_of_components, without
+from polyad.linalg import (
+    Array,
+    Remembered,
+    khatri_rao,
+    product,
+    solve_rows,
+    sum_of_components,
+    without,
+)
 from polyad.models.parafac2.layout import Layout
 from polyad.operands import Data, Dense, Operand, Weighted
+from polyad.operands.weighted import pair_places
 
 
 class _Rows:
@@ -101,6 +110,10 @@ class Slabs:
             return shared
         return [self._lowered.of(place, own, self._lower) for place, own in enumerate(shared)]
 
+    def lifted(self, shared: Sequence[Array]) -> list[Array]:
+        """A stand-in's shared factors on the levels of the data."""
+        return [own if basis is None else own @ basis for own, basis in zip(shared, self.bases)]
+
     def _lower(self, factor: Array, place: int) -> Array:
         basis = self.bases[place]
         return factor if basis is None else factor @ basis.T
@@ -119,18 +132,24 @@ class Slabs:
             return product([own @ own.mT for own in shared])[:, None, None]
         return unpaired(self.mask.of(self.squares(shared)))
 
+    def mean_grams(self, shared: Sequence[Array]) -> Array:
+        """The same, averaged over each sample's rows."""
+        if (grams := self.grams(shared)).shape[2] == 1:
+            return grams
+        rows = self.layout.present.sum(axis=1)
+        return grams.sum(axis=2, keepdims=True) / rows[:, None, None, None]
+
 
 def pairs(array: Array) -> Array:
     """The product of each pair of components, which lie along the second axis."""
-    rows, columns = np.tril_indices(array.shape[1])
+    rows, columns, _ = pair_places(array.shape[1])
     return array[:, rows] * array[:, columns]
 
 
 def unpaired(array: Array) -> Array:
     """The ``pairs`` on the second axis as symmetric matrices on the last two."""
-    index = np.arange(int((2 * array.shape[1]) ** 0.5))
-    high, low = np.maximum.outer(index, index), np.minimum.outer(index, index)
-    return np.moveaxis(array, 1, -1).take(high * (high + 1) // 2 + low, axis=-1)
+    places = pair_places(int((2 * array.shape[1]) ** 0.5))[2]
+    return np.moveaxis(array, 1, -1).take(places, axis=-1)
 
 
 def cross_products(profiles: Array) -> Array:
@@ -218,6 +237,17 @@ def times_grams(grams: Array, profiles: Array) -> Array:
     if grams.shape[1:3] == (1, 1):
         return mixed(grams[:, 0, 0], profiles)
     return np.einsum("skirt,stki->srki", grams, profiles)
+
+
+def solve_profiles(grams: Array, targets: Array) -> Array:
+    """The profiles that solve each row's normal equations, for matrices as ``Slabs.grams``."""
+    if grams.shape[1:3] == (1, 1):
+        return solve_rows(grams[:, 0, 0], flat(targets)).reshape(targets.shape)
+    each = targets.swapaxes(1, 2)
+    grams = np.broadcast_to(grams, (*each.shape[:2], *grams.shape[2:]))
+    grams, stacked = (own.reshape(-1, *own.shape[2:]) for own in (grams, each))
+    solved = solve_rows(grams[:, 0] if grams.shape[1] == 1 else grams, stacked)
+    return solved.reshape(each.shape).swapaxes(1, 2)
 
 
 def modelled(

@@ -54,9 +54,9 @@ def _crowded(small: Compressed, mode: int, rank: int) -> bool:
 def triangular(core: Slabs) -> Slabs:
     """Each compressed slab replaced by its QR triangle, which frames cannot tell from it."""
     values = cells_of(core)
-    triangles = _triangles(values.reshape(*values.shape[:2], -1))
-    operand = Dense(triangles.reshape(*triangles.shape[:2], *values.shape[2:]))
-    layout = replace(core.layout, present=np.ones(triangles.shape[:2]))
+    short = triangles(values.reshape(*values.shape[:2], -1))
+    operand = Dense(short.reshape(*short.shape[:2], *values.shape[2:]))
+    layout = replace(core.layout, present=np.ones(short.shape[:2]))
     return Slabs(operand, layout, core.bases, core.total)
 
 
@@ -73,22 +73,7 @@ def few_samples(small: Slabs, rank: int) -> Slabs | None:
     return Slabs(operand, layout, small.bases, operand.total * small.total / small.operand.total)
 
 
-def _triangles(slabs: Array) -> Array:
+def triangles(slabs: Array) -> Array:
+    """The R of each slab's QR decomposition."""
     found: Any = np.linalg.qr(slabs, mode="r")
     return np.ascontiguousarray(found)
-
-
-def whitened(small: Slabs, rank: int) -> tuple[Slabs, Array, Array]:
-    """Square slabs in which all directions, and all samples, are equally strong.
-
-    They fit a model of the same form, whose local optima are fewer. Each sample's size and the
-    (direction, cell) matrix of a row lead back.
-    """
-    values = cells_of(small)
-    rows = values.reshape(values.shape[0] * values.shape[1], -1)
-    left, strengths, right = np.linalg.svd(rows, full_matrices=False)
-    slabs = _triangles(left[:, :rank].reshape(len(values), -1, rank))
-    sizes = np.linalg.norm(slabs, axis=(1, 2))
-    operand = Dense(slabs / np.maximum(sizes, 1e-3 * sizes.mean())[:, None, None])
-    layout = Layout(1, (0, 2), np.ones(slabs.shape[:2]), True)
-    return Slabs(operand, layout, [None]), sizes, strengths[:rank, None] * right[:rank]

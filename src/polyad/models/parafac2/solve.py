@@ -1,103 +1,71 @@
-"""From the data to the best state: compress, start, search and polish."""
+"""From the solutions without constraints to the best state of the real problem."""
 
-import numpy as np
-
-from polyad.engine import Als, Auto, Monitor, Rule, Search, StandIn, State, search
-from polyad.engine.problem import choose, take
+from polyad.engine import Als, Auto, Rule, Search, StandIn, State, search
 from polyad.models.multilinear.solve import EXACT_SEARCH_COST
 from polyad.models.options import Options
 from polyad.models.parafac2 import starts
-from polyad.models.parafac2.coupled import Coupled
-from polyad.models.parafac2.direct import Direct, Profiled
-from polyad.models.parafac2.multipliers import SLACK, Multipliers
-from polyad.models.parafac2.relay import Relay, Shortlist
-from polyad.models.parafac2.signs import CLEAR_GAIN
-from polyad.models.parafac2.slabs import Slabs
-from polyad.models.parafac2.small import compressed, few_samples, triangular
+from polyad.models.parafac2.coupled import Coupled, lagrangian
+from polyad.models.parafac2.direct import Direct
+from polyad.models.parafac2.multipliers import Multipliers
+from polyad.models.parafac2.opening import EARLY, ROUGH, Opening
+
+FINALISTS, SAME_LOSS = 3, 1e-4
+"""With many samples, so many solutions go on whose losses differ by more than this share."""
 
 
-def _free_starts(
-    problem: Profiled,
-    options: Options,
-    blind: bool,
-    freedom: float,
-    relay: Relay,
-    rng: np.random.Generator,
-    varied: bool,
-) -> tuple[Slabs, Direct, State, bool]:
-    """The compressed slabs, the free problem on their triangles, and its starts.
-
-    With ``varied``, half of those stop early. The last value says that they were found on a few
-    samples of many.
-    """
-    core = compressed(problem.slabs, problem.rank, rng)
-    free = starts.loosened(triangular(core), problem.blocks)
-    few = few_samples(free.slabs, problem.rank)
-    first = free if few is None else starts.loosened(few, problem.blocks)
-    freedom *= len(first.slabs.layout.present) / len(core.layout.present)
-    drawn = starts.drawn(first.slabs, problem.rank, options.starts, rng, blind)
-    # Gauss-Newton steps from random values would scatter the signs of the scores.
-    early = relay.attempt(first, Als(), drawn, starts.EARLY_RULE)[0].state
-    state = starts.settled(relay, first, early, freedom, rng)
-    state = _alternately(state, early) if varied else state
-    return core, free, state if few is None else starts.on_all_samples(free, state), few is not None
-
-
-def _alternately(first: State, second: State) -> State:
-    return tuple(choose(np.arange(len(a)) % 2 == 0, a, b) for a, b in zip(first, second))
-
-
-def solve_direct(
-    problem: Direct, options: Options, blind: bool, freedom: float, monitor: Monitor | None
-) -> Search:
-    """The best of several starts. ``freedom`` is that of the residuals."""
-    rng, blocks = np.random.default_rng(options.seed), problem.blocks
-    relay = Relay(options.starts, options.max_iter // 2, monitor)
-    uniform, stand_in, shortlist = problem.slabs.layout.uniform, None, None
-    # Filled-in cells can mislead the starts, so avoid them where time allows.
-    direct = not uniform and options.starts * problem.sweep_cost() <= EXACT_SEARCH_COST / 10
-    core, free, state, many = _free_starts(problem, options, blind, freedom, relay, rng, direct)
+def solve_direct(problem: Direct, opening: Opening, options: Options) -> Search:
+    """The best of several starts."""
+    state, relay, blocks = opening.solutions(), opening.relay, problem.blocks
+    uniform, many = problem.slabs.layout.uniform, opening.few is not opening.small
+    # Guesses in the gaps can mislead the starts, so avoid them where time allows.
+    cheap = options.starts * problem.sweep_cost() <= EXACT_SEARCH_COST / 10
+    on_real = not uniform and (opening.sure or cheap)
+    if on_real and not opening.sure:
+        state = opening.varied(state)
+    if not all(block.interchangeable for block in blocks):
+        state = relay.parted(state)
     if any(block.constraints for block in blocks):
-        state = starts.arranged(state, blocks, rng)
-    longer = Direct(core, blocks)
-
-    def lift(state: State) -> State:
-        return longer.sweep(state).state
-
-    rough, state = (problem, lift(state)) if direct else (Direct(free.slabs, blocks), state)
-    if many:
-        point = relay.attempt(rough, Als(), state, starts.EARLY_RULE)[0]
-        shortlist = Shortlist(point)
-        state = take(point.state, shortlist.kept)
-    if direct:
-        point = problem.sweep(state)
-        least = CLEAR_GAIN * point.loss.min() / freedom
-        state = relay.settle(problem, point.state, starts.FIRST_RULE, least).state
+        state = starts.arranged(state, blocks, opening.rng)
+    rough, stand_in = problem if on_real else Direct(opening.small.slabs, blocks), None
+    if many and len(state[0]) > FINALISTS:
+        relay.run(rough, Als(), state, EARLY)
+        relay.keep_best(FINALISTS, relay.point.loss, SAME_LOSS)
+        state = relay.point.state
+    if on_real:
+        state = opening.settle_on_real(problem, state)
     else:
-        stand_in = StandIn(rough, lift, faithful=uniform)
+        longer = Direct(opening.core.slabs, blocks)
+        stand_in = StandIn(rough, lambda own: longer.sweep(own).state, faithful=uniform)
         if many:
-            point = relay.settle(rough, state, starts.FIRST_RULE)
-            state = starts.plainest(relay, rough, point, freedom)
-    rule = Rule(
-        options.tol, 1 if relay.interrupted else options.max_iter - min(relay.steps, relay.limit)
-    )
+            relay.settle(rough, state, ROUGH)
+            starts.plainest(relay, rough, opening.noise.freedom)
+            state = relay.point.state
+    left = 1 if relay.interrupted else options.max_iter - min(relay.steps, relay.limit)
+    rule = Rule(options.tol, left)
     found = search(problem, Auto(), state, rule, stand_in=stand_in, monitor=relay.progress)
-    return relay.ended(found if shortlist is None else shortlist.of_all(found))
+    return relay.ended(found)
 
 
-def solve_coupled(
-    problem: Coupled, options: Options, blind: bool, freedom: float, monitor: Monitor | None
-) -> Search:
+def solve_coupled(problem: Coupled, opening: Opening, options: Options) -> Search:
     """The best of several starts, with a constraint on the varying mode."""
-    rng, blocks = np.random.default_rng(options.seed), problem.blocks
-    first = Relay(options.starts, options.max_iter // 2, monitor)
-    # The free optimum can be far from every feasible one, so half the starts stop short of it.
-    core, free, state, _ = _free_starts(problem, options, blind, freedom, first, rng, True)
-    rough = Coupled(core, blocks, problem.varying)
-    state = starts.coupled_starts(rough, Direct(core, free.blocks).sweep(state).state, rng)
-    method = Multipliers(options.starts, options.max_iter, monitor, SLACK)
-    method.interrupted = first.interrupted
-    method.approach(rough, state)
-    return method.finish(
-        [rough, problem] if problem.slabs.layout.uniform else [problem], options.tol
-    )
+    solutions, relay = opening.solutions(), opening.relay
+    variance = opening.noise.variance(relay.point.loss)
+    rough = Coupled(opening.core.slabs, problem.blocks, problem.varying)
+
+    def approached(state: State) -> Multipliers:
+        method = Multipliers(relay.starts, options.max_iter, relay.monitor)
+        method.owners, method.interrupted = relay.owners, relay.interrupted
+        method.approach(rough, starts.coupled_starts(rough, state, opening.rng))
+        return method
+
+    uniform = problem.slabs.layout.uniform
+    if sure := opening.sure and uniform:
+        method = approached((free := opening.core.sweep(solutions)).state)
+        # A constraint that is true costs no more than the noise that it keeps out.
+        entries = problem.slabs.layout.present.sum() * problem.rank
+        price = lagrangian(method.point).min() - free.loss.min()
+        sure = method.spent or price <= entries * variance
+    if not sure:
+        # The free optimum can be far from every feasible one.
+        method = approached(opening.varied(solutions))
+    return method.finish([rough, problem] if uniform else [problem], options.tol)

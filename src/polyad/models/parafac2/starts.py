@@ -5,43 +5,41 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from polyad.constraints import Axis, Block, NonNeg
-from polyad.engine import Als, Auto, Point, Rule, State
-from polyad.engine.problem import choose
+from polyad.engine import Als, Auto, Rule, State
 from polyad.linalg import TINY, Array, identity, linked_sets, norms, solve_rows, unit_rows
 from polyad.models.multilinear.arrange import arrange
 from polyad.models.parafac2.coupled import Coupled, root
 from polyad.models.parafac2.direct import Direct
 from polyad.models.parafac2.multipliers import SLACK
+from polyad.models.parafac2.noise import ROUNDED
 from polyad.models.parafac2.relay import Relay
 from polyad.models.parafac2.signs import against_the_rest, best_signs, sample_signs
-from polyad.models.parafac2.slabs import Held, Slabs, cross_products, mixed
-from polyad.models.parafac2.small import directions, whitened
+from polyad.models.parafac2.slabs import Held, Slabs, cross_products, mixed, solve_profiles
+from polyad.models.parafac2.small import directions
 
-FIRST_RULE = Rule(tol=1e-5, max_iter=15)
 PLAIN_RULE = Rule(tol=1e-5, max_iter=6)
-EARLY_RULE = Rule(tol=0.0, max_iter=6)
 FEW_SWEEPS = Rule(tol=0.0, max_iter=3)
-WHITENED_ROUNDS, GENTLE_ROUNDS = 10, 6
-OUTSIZE, OVERLAP = 2.0, 0.2
-SAME_LOSS, CLEAR_MAJORITY = 1e-3, 0.6
+OVERLAP = 0.2
+"""Above this cosine between two profiles, the data tie their signs together."""
 CHANCE_GAIN = 4.0
 """What a free sign may gain by chance, in noise variances."""
 
 
-def drawn(small: Slabs, rank: int, starts: int, rng: np.random.Generator, blind: bool) -> State:
+def rotations(starts: int, size: int, rng: np.random.Generator) -> Array:
+    """A random orthogonal matrix for each start."""
+    return np.linalg.qr(rng.standard_normal((starts, size, size)))[0]
+
+
+def drawn(free: Direct, starts: int, rng: np.random.Generator, blind: bool = False) -> State:
     """Equal scores, and random mixtures of each shared mode's strongest directions (or of all)."""
-    array = small.operand.scaled
-    shared = []
-    for mode, basis in enumerate(small.bases, 2):
-        axes = directions(array, mode)[1][: None if blind else rank]
-        size = max(rank, len(axes))
-        turn = np.linalg.qr(rng.standard_normal((starts, size, size)))[0]
-        factor = turn[:, :rank, : len(axes)] @ axes
-        shared.append(factor if basis is None else factor @ basis)
-    samples, rows = array.shape[:2]
+    small, rank, shared = free.slabs, free.rank, []
+    for mode in small.layout.others[1:]:
+        axes = directions(small.operand.scaled, mode)[1][: None if blind else rank]
+        shared.append(rotations(starts, max(rank, len(axes)), rng)[:, :rank, : len(axes)] @ axes)
+    samples, rows = small.layout.present.shape
     scores = np.full((starts, rank, samples), (small.total / samples / rank) ** 0.5)
     mixing = np.tile(identity(rank), (starts, 1, 1))
-    return np.zeros((starts, rank, samples, rows)), mixing, scores, *shared
+    return np.zeros((starts, rank, samples, rows)), mixing, scores, *small.lifted(shared)
 
 
 def loosened(small: Slabs, blocks: Sequence[Block]) -> Direct:
@@ -56,12 +54,8 @@ def from_shared(
 ) -> State:
     """States whose scores leave the ``usual`` signs only to gain more than ``least``."""
     slabs = problem.slabs
-    targets, grams = slabs.targets(shared), slabs.grams(shared)
-    mean = grams.sum(axis=2)
-    if grams.shape[2] > 1:
-        mean /= slabs.layout.present.sum(axis=1)[:, None, None]
     # The lengths of the profiles that obey no condition give the size of the scores.
-    free = np.array([solve_rows(*own) for own in zip(mean, targets.swapaxes(1, 2))]).swapaxes(1, 2)
+    free = solve_profiles(slabs.mean_grams(shared), slabs.targets(shared))
     signs = np.where(usual < 0, -1.0, 1.0)
     scores = norms(free) * (signs / (norms(mixing) + TINY))[..., None]
     frames = problem.nearest_frames(mixed(mixing.mT, free * scores[..., None]))
@@ -77,65 +71,28 @@ def on_all_samples(free: Direct, state: State) -> State:
     return from_shared(free, mixing, shared, usual, np.zeros(len(mixing)))
 
 
-def settled(
-    relay: Relay, free: Direct, state: State, freedom: float, rng: np.random.Generator
-) -> State:
-    """Each start near an optimum of the free problem. ``freedom`` is that of the residuals."""
-    point = relay.settle(free, state, FIRST_RULE)
-    best = point.loss.argmin()
-    agreeing = point.loss <= point.loss[best] * (1 + SAME_LOSS) + 1e-13 * free.total
-    suspect = point.sizes[best].max() > OUTSIZE or against_the_rest(point.state[2][best]).any()
-    if not relay.spent and (suspect or agreeing.mean() < CLEAR_MAJORITY):
-        with relay.interruptible():
-            again = _second_try(relay, free, len(point.loss), rng)
-            point = again.where(again.loss < point.loss, point)
-    return plainest(relay, free, point, freedom)
+def plainest(relay: Relay, free: Direct, freedom: float) -> None:
+    """Give the relay's states scores of one sign, wherever mixed ones gain only by chance.
+
+    Where profiles hardly overlap, their signs would follow the noise.
+    """
+    point = relay.point
+    frames, mixing, scores, *shared = point.state
+    if not (free.blocks[0].free and (odd := against_the_rest(scores)).any()):
+        return
+    state = frames, mixing, np.where(odd, -scores, scores), *shared
+    plain = relay.attempt(free, Auto(), state, PLAIN_RULE).point
+    chance = CHANCE_GAIN * (1 + odd.sum(axis=(1, 2))) / freedom
+    cosines = abs((units := unit_rows(plain.state[1])) @ units.mT)
+    apart = np.array([len(linked_sets(own > OVERLAP)) > 1 for own in cosines])
+    as_good = plain.loss <= point.loss * (1 + chance) + ROUNDED * free.total
+    relay.point = plain.where(apart & as_good, point)
 
 
-def plainest(relay: Relay, free: Direct, point: Point, freedom: float) -> State:
-    """The states, with scores of one sign wherever mixed ones fit no better than by chance."""
-    odd = against_the_rest(point.state[2])
-    if free.blocks[0].free and odd.any():
-        # Where profiles hardly overlap, their signs would follow the noise.
-        frames, mixing, scores, *shared = point.state
-        state = frames, mixing, np.where(odd, -scores, scores), *shared
-        plain = relay.attempt(free, Auto(), state, PLAIN_RULE)[0]
-        chance = CHANCE_GAIN * (1 + odd.sum(axis=(1, 2))) / freedom
-        cosines = abs((units := unit_rows(plain.state[1])) @ units.mT)
-        apart = np.array([len(linked_sets(own > OVERLAP)) > 1 for own in cosines])
-        point = plain.where(
-            apart & (plain.loss <= point.loss * (1 + chance) + 1e-13 * free.total), point
-        )
-    return point.state
-
-
-def _second_try(relay: Relay, free: Direct, starts: int, rng: np.random.Generator) -> Point:
-    """A second try for each start, which copes with scores of mixed signs."""
-    rank, small = free.rank, free.slabs
-    slabs, sizes, back = whitened(small, rank)
-    problem = Direct(slabs, [free.blocks[0], Block(Axis.plain(rank), rank)])
-    state = drawn(slabs, rank, starts, rng, blind=False)
-    state = _with_signs(relay, problem, state, WHITENED_ROUNDS)
-    rest, shared = state[3] @ back, []
-    for size in small.operand.shape[2:-1]:
-        left, strengths, right = np.linalg.svd(rest.reshape(starts, rank, size, -1))
-        shared.append(left[..., 0])
-        rest = strengths[..., :1] * right[:, :, 0]
-    shared = [
-        own if basis is None else own @ basis for own, basis in zip([*shared, rest], small.bases)
-    ]
-    # Whitening mutes the few large samples that may be all that keeps two components apart.
-    frames, *fresh = drawn(small, rank, starts, rng, blind=False)
-    lifted = zip([state[1], state[2] * sizes, *shared], fresh)
-    state = frames, *(choose(np.arange(starts) % 3 < 2, *both) for both in lifted)
-    state = _with_signs(relay, free, state, GENTLE_ROUNDS)
-    return relay.settle(free, state, FIRST_RULE)
-
-
-def _with_signs(relay: Relay, problem: Direct, state: State, rounds: int) -> State:
+def with_signs(relay: Relay, problem: Direct, state: State, rounds: int) -> State:
     """A few sweeps and the best signs in turn, before anything has settled on the wrong ones."""
     for _ in range(rounds):
-        state = relay.attempt(problem, Als(), state, FEW_SWEEPS, shown=False)[0].state
+        state = relay.attempt(problem, Als(), state, FEW_SWEEPS, shown=False).point.state
         if problem.blocks[0].free and not relay.spent:
             state = best_signs(problem, state, np.zeros(len(state[0]))) or state
     return state
