@@ -14,6 +14,7 @@ from scipy.optimize import least_squares, linear_sum_assignment, minimize
 import polyad
 from polyad import ConvergenceWarning, InputError, Parafac2
 from polyad.kernels.polar import polar
+from polyad.models.parafac2.noise import Noise
 
 
 def planted(seed=0, lengths=(12,) * 8, shared=(7,), rank=3, noise=0.0, mixed=False):
@@ -150,6 +151,31 @@ def test_scores_of_mixed_signs_are_found(seed):
     assert congruence(fit.loadings[2], loadings) > 0.9999
     assert congruence(abs(fit.scores), abs(scores)) > 0.9999
     assert "change sign" in " ".join(fit.notes())
+
+
+def test_many_components_come_back():
+    slabs, scores, _, (loadings,) = planted(0, (16,) * 30, (30,), rank=12, noise=1e-4)
+    fit = Parafac2(12).fit(slabs)
+    assert min(congruence(fit.scores, scores), congruence(fit.loadings[2], loadings)) > 0.9999
+
+
+@pytest.mark.parametrize(
+    ("rank", "unequal", "sure"), [(3, 0, True), (2, 0, False), (4, 0, False), (3, 0.03, False)]
+)
+def test_further_starts_are_spared_only_where_noise_alone_is_left(rank, unequal, sure, monkeypatch):
+    _, scores, profiles, loadings = planted(0, (20,) * 12, (12,))
+    rng, verdicts, explains = np.random.default_rng(0), [], Noise.explains
+    profiles += unequal * rng.standard_normal(np.shape(profiles))
+    data = np.stack([slab_of(a, own, loadings) for a, own in zip(scores, profiles)])
+
+    def stop(*arguments):
+        verdicts.append(explains(*arguments))
+        raise StopIteration
+
+    monkeypatch.setattr(Noise, "explains", stop)
+    with pytest.raises(StopIteration):
+        Parafac2(rank).fit(data + 1e-3 * rng.standard_normal(data.shape))
+    assert verdicts == [sure]
 
 
 @pytest.mark.parametrize("spacing", [6, 25])
@@ -322,11 +348,15 @@ def test_a_row_without_data_inside_a_slab_is_named():
     assert np.isnan(fit.reconstruct()).sum() == slabs[2].shape[1]
 
 
-def test_cross_products_agree_even_where_the_steps_run_out():
-    model = Parafac2(3, constraints={1: ["nonneg", "closure"]})
+@pytest.mark.parametrize(("names", "steps"), [(["nonneg", "closure"], 60), (["unimodal"], 3)])
+def test_cross_products_agree_even_where_the_steps_run_out(names, steps):
     with pytest.warns(ConvergenceWarning, match="max_iter"):
-        fit = model.fit(peaks().data, starts=2, max_iter=500)
+        fit = Parafac2(3, constraints={1: names}).fit(
+            data := peaks().data, starts=2, max_iter=steps
+        )
     assert spread_of_cross_products(fit.loadings[1]) < 1e-4
+    assert fit.starts["iterations"].max() <= steps
+    assert fit.loss == pytest.approx(float((fit.residuals(data) ** 2).sum()))
 
 
 def test_closure_is_refused_where_cross_products_could_not_agree():

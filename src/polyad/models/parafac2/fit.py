@@ -25,6 +25,7 @@ from polyad.models.projection import Projection, sample_losses
 from polyad.models.ragged import RaggedFit
 
 USUALLY_ENOUGH = 4
+"""From so many samples on, the solution is unique in practice."""
 CLEAR_SCORE, TOGETHER = 0.1, 0.5
 DEPENDENT = 1e-9
 

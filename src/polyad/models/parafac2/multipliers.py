@@ -15,6 +15,7 @@ from polyad.models.parafac2.slabs import mixed
 AGREED = 1e-4
 """How closely the cross-products are promised to agree."""
 ROUGH_GAP, FINAL_GAP = 3e-2, 2e-6
+"""The gaps at which starts can be compared, and at which the loss has settled too."""
 SLACK, FIRM, STIFF, STIFFEST = 0.03, 0.5, 3.0, 1e8
 """Strengths of the springs: for rough starts, for good ones, for the last stretch, and at most."""
 FIRST_SPELL, ROUGH_SPELL, FINAL_SPELL = Rule(1e-3, 20), Rule(1e-5, 7), 16

@@ -19,8 +19,11 @@ from polyad.models.multilinear.newton import STEP_OVERHEAD
 from polyad.models.parafac2.slabs import Held, Slabs, mixed, times_grams
 
 FLOOR = 1e-14
+"""Damping also reaches an unknown without any curvature."""
 MOST_CELLS = 2e7
+"""The size of the largest array of a step, above which sweeps must do."""
 HOLDING = 1e20
+"""A damping that keeps the common unknowns where they are."""
 
 
 @cache

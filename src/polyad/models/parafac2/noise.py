@@ -11,6 +11,8 @@ from polyad.linalg import Array, solve_rows
 from polyad.models.parafac2.slabs import Held, Slabs, flat, mixed, solve_profiles
 
 STANDARD_ERRORS = 3.0
+LEAST_FREEDOM = 1000
+"""With less, chance can hide a better optimum, and further starts cost little anyway."""
 BIAS = 1.5
 """Noise lengthens weak profiles and lowers their cosines, so ties cost more than their count."""
 LIKE_NOISE, CLEAR_OF_NOISE = 2.0, 8.0
@@ -41,7 +43,7 @@ class Noise:
         frames, mixing, scores, *shared = best.state
         rank, present = len(mixing[0]), self.real.layout.present
         ties = (len(present) - 1) * rank * (rank - 1) / 2
-        if (spare := self.freedom - ties) <= ties:
+        if (spare := self.freedom - ties) < max(ties, LEAST_FREEDOM):
             return False
         floor, rounding = _untied_loss(slabs, shared), ROUNDED * slabs.total
         # The fewer samples a stand-in has, the more its losses are a matter of chance.

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from polyad.engine import Als, Auto, Rule, State
+from polyad.engine import Als, Auto, Rule, State, StopReason
 from polyad.engine.problem import choose, take
 from polyad.models.parafac2 import starts
 from polyad.models.parafac2.direct import Direct, Profiled
@@ -23,7 +23,9 @@ OUTSIZE = 2.0
 class Opening:
     """Up to three tries, each costlier than the last, on the triangles of a few samples."""
 
-    def __init__(self, problem: Profiled, relay: Relay, noise: Noise, seed: int, blind: bool):
+    def __init__(
+        self, problem: Profiled, relay: Relay, noise: Noise, seed: int, blind: bool
+    ) -> None:
         """With ``blind``, the starts owe nothing to the data."""
         self.relay, self.noise, self.blind = relay, noise, blind
         self.rng = np.random.default_rng(seed)
@@ -87,7 +89,8 @@ class Opening:
         best = point.loss.argmin()
         near = point.loss <= point.loss[best] * (1 + SAME_LOSS) + ROUNDED * self.few.total
         suspect = point.sizes[best].max() > OUTSIZE or against_the_rest(point.state[2][best]).any()
-        return not suspect and near[self.relay.owners].mean() >= CLEAR_MAJORITY
+        crawling = self.relay.reasons[best] == StopReason.MAX_ITER
+        return not (suspect or crawling) and near[self.relay.owners].mean() >= CLEAR_MAJORITY
 
     def _with_any_signs(self) -> None:
         """Try each start again, with a search for the signs of the scores from the outset."""

@@ -16,13 +16,14 @@ from polyad.models.parafac2.direct import Direct, Kept
 from polyad.models.parafac2.layout import Layout
 from polyad.models.parafac2.multipliers import from_direct
 from polyad.models.parafac2.relay import Relay
-from polyad.models.parafac2.signs import CLEAR_GAIN, sample_signs
+from polyad.models.parafac2.signs import CLEAR_GAIN, against_the_rest, sample_signs
 from polyad.models.parafac2.slabs import Slabs, mixed
 from polyad.models.parafac2.starts import from_shared
 from polyad.models.parafac2.varying import Varying
 from polyad.models.projection import require_covered
 
 RULE = Rule(tol=1e-12, max_iter=2000)
+OFTEN = 0.2
 
 
 def project(
@@ -53,7 +54,10 @@ def project(
     )
     if slabs.total > 0:
         problem, mixing = Direct(slabs, blocks), root(cross)[None]
-        frames, amounts = _free(problem, mixing, shared, leans(known[1]), CLEAR_GAIN * variance)
+        # Where the fit's own scores often change sign, a new sample's may do so for any gain.
+        often = against_the_rest(known[1]).mean(axis=1).max() > OFTEN
+        least = 0.0 if often else CLEAR_GAIN * variance
+        frames, amounts = _free(problem, mixing, shared, leans(known[1]), least)
         if not own.constraints:
             sizes, used = component_sizes([mixing, *shared])[0], cells.axis(varying).used
             signs = _signs(known, mixed(mixing, frames)[0], amounts[0], sizes, used)

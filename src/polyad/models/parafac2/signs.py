@@ -17,6 +17,7 @@ from polyad.models.parafac2.slabs import Held, cross_products, mixed, times_gram
 
 EVERY_PATTERN_UP_TO, MOST_DOUBTED = 5, 2
 COHERENT = 0.75
+"""Samples that agree this well in some respect need no further evidence on their signs."""
 CLEAR_GAIN = 25.0
 """A gain, in noise variances, that shows a change of sign to be no matter of chance."""
 
@@ -25,8 +26,8 @@ def _changes(problem: Direct, state: State, grams: Array, targets: Array) -> Ite
     """Signs to multiply the scores by. Each takes a polar factor to judge, so they must be few."""
     rank = problem.rank
     if rank <= EVERY_PATTERN_UP_TO:
-        every = list(combinations_of((1.0, -1.0), repeat=rank - 1))[1:]
-        yield from (np.array([1.0, *rest])[:, None] for rest in every)
+        every = np.array(list(combinations_of((1.0, -1.0), repeat=rank)))
+        yield from every[1 : len(every) // 2, :, None]
         return
     support = _support(state, grams, targets)
     yield _grown(support).mT
@@ -39,7 +40,7 @@ def _support(state: State, grams: Array, targets: Array) -> Array:
 
     It compares the model's cross-product with that of profiles under no condition.
     """
-    _, mixing, scores, *_ = state
+    mixing, scores = state[1:3]
     rank, each = len(mixing[0]), scores.mT[..., None]
     spread = solve_rows(grams.reshape(-1, rank, rank), identity(rank)).reshape(grams[:, :, 0].shape)
     seen = spread @ cross_products(targets) @ spread

@@ -151,5 +151,8 @@ def given_start(problem: Direct, given: Mapping[int, Array], rng: np.random.Gene
     for place, mode in reversed(list(enumerate(layout.others))):
         if mode not in given:
             factors[place] = solve_rows(held.gram(factors, place), held.contract(factors, place))
+    # Loadings that suit neither the data nor the constraints would spoil good profiles at once.
+    for _ in range(FEW_SWEEPS.max_iter):
+        factors = list(problem.sweep_rest(held, factors).state)
     mixing = root(cross_products(profiles).mean(axis=1))
     return problem.nearest_frames(mixed(mixing.mT, profiles)), mixing, *factors
