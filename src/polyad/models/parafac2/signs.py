@@ -52,9 +52,9 @@ def _support(state: State, grams: Array, targets: Array) -> Array:
 def _grown(support: Array) -> Array:
     """Signs chosen one at a time, each time the one that those before it decide most clearly."""
     links = support.reshape(-1, *support.shape[2:])
-    every, signs = np.arange(len(links)), np.zeros(links.shape[:2])
+    every, signs = np.arange(len(links)), np.zeros_like(links[..., 0])
     pull = abs(links).sum(axis=2) * TINY**0.5
-    for _ in range(signs.shape[1]):
+    for _ in range(support.shape[2]):
         chosen = np.where(signs == 0, abs(pull), -1.0).argmax(axis=1)
         signs[every, chosen] = sign = np.where(pull[every, chosen] < 0, -1.0, 1.0)
         pull += links[every, chosen] * sign[:, None]
