@@ -7,6 +7,7 @@ from helpers import assert_same_loadings, outer, real, unpack, values
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import isotonic_regression, minimize
+from scipy.special import ndtr
 from scipy.stats import norm, truncnorm
 
 import polyad
@@ -50,22 +51,28 @@ def test_normal_intervals_are_scipys(low, log_width):
     )
 
 
-@pytest.mark.parametrize("offsets", [(), [("time",)]])
-def test_a_general_solver_finds_no_higher_likelihood(offsets):
+@pytest.mark.parametrize(("offsets", "held"), [((), False), ([("time",)], False), ((), True)])
+def test_a_general_solver_finds_no_higher_likelihood(offsets, held):
+    # With the items' loadings held, the model cannot give each set the scale that suits it.
+    constraints = {"item": polyad.Fixed([[1.0], [0.5], [2.0]])} if held else None
     data = rated(planted((12, 3, 6), 1, noise=0.6)[0], (0.3, 0.7))
     data[0, 0, 0] = np.nan
     weights = np.random.default_rng(0).uniform(0.5, 2, data.shape)
-    fit = Parafac(1, scaling=ORDINAL, offsets=offsets).fit(data, weights=weights)
+    model = Parafac(1, scaling=ORDINAL, offsets=offsets, constraints=constraints)
+    fit = model.fit(data, weights=weights)
     cuts = np.array([own["threshold"][:2] for own in fit.transformations.values()])
     start = [*values(fit), cuts, fit.offsets["time"].values if offsets else np.zeros(6)]
     codes, items = np.nan_to_num(data.values, nan=1).astype(int), np.arange(3)[:, None]
 
+    seen = data.notnull().values
+
     def deviance(vector):
         *loadings, cuts, times = unpack(vector, [own.shape for own in start])
+        loadings[1] = start[1] if held else loadings[1]
         edges = np.pad(cuts, [(0, 0), (1, 1)], constant_values=(-np.inf, np.inf))
         model = outer(loadings) + times * bool(offsets)
-        chance = norm.cdf(edges[items, codes] - model) - norm.cdf(edges[items, codes - 1] - model)
-        return -np.sum(weights * np.log(np.maximum(chance, 1e-300)), where=data.notnull().values)
+        chance = ndtr(edges[items, codes] - model) - ndtr(edges[items, codes - 1] - model)
+        return -np.sum(weights * np.log(np.maximum(chance, 1e-300)), where=seen)
 
     vector = np.concatenate([own.ravel() for own in start])
     assert fit.likelihood == pytest.approx(-deviance(vector), rel=1e-7)
@@ -85,6 +92,14 @@ def test_planted_loadings_come_back(case, floor):
     fit = Parafac(3, scaling=ORDINAL).fit(data)
     assert fit.converged
     assert recovery(loadings, fit) > floor
+
+
+@pytest.mark.parametrize("within", [None, "sample", "time"])
+def test_positive_data_with_little_noise_need_few_sweeps(within):
+    data, loadings = planted((16, 20, 12), 3, noise=0.02, draw="exponential")
+    fit = Parafac(3, scaling=OptimalScaling("ordinal", within)).fit(np.cbrt(data), max_iter=90)
+    assert fit.converged
+    assert recovery(loadings, fit) > 0.999
 
 
 RECODINGS = {

@@ -12,6 +12,7 @@ Term = tuple[int, ...]
 """The positions of the modes that index a term, ascending. Its array has length one elsewhere."""
 
 PRECISION = 1e-12
+"""Of the terms that are solved for together. Their error enters a loss only as its square."""
 
 
 def widest(terms: Iterable[Term]) -> list[Term]:

@@ -16,6 +16,7 @@ from polyad.operands import Data
 Modelling = Callable[[Cells], Array]
 """The value of the components that fit some cells best."""
 RULE = Rule(tol=1e-11, max_iter=300)
+"""Stricter than a fit's, since one loss has to show the convergence of every sample."""
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,7 @@ class Latent(NamedTuple):
     likelihood: Array
     slope: Array
     bend: Array
-    """Both are those of the log-likelihood in a factor on the model."""
+    """Both are those of the log-likelihood in a further factor on the model."""
 
     @property
     def separated(self) -> Array:

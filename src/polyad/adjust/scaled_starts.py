@@ -15,7 +15,9 @@ from polyad.errors import InputError
 from polyad.linalg import Array
 
 ROUGH = Rule(tol=1e-4, max_iter=30)
+"""Enough for a first guess at the transformations, which the joint sweeps will leave anyway."""
 CANDIDATES = 2
+"""The rough fits that are settled first. The others wait to see whether those converge."""
 ALIKE = 2e-3
 """Rough fits whose losses differ by less than this share are taken to be the same."""
 CONFIRMATIONS = 3

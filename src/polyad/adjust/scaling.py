@@ -16,6 +16,7 @@ from polyad.preprocess.step import modes_setting, positions
 
 LEVELS = ("nominal", "ordinal", "spline", "interval", "ratio")
 MOST_KNOTS = 50
+"""Time and memory grow with the knots, and the ordinal level is the limit of having more."""
 
 
 class Kind(IntEnum):

@@ -15,13 +15,16 @@ from polyad.engine.loop import EXACT_SHARE
 from polyad.engine.search import AGREEMENT
 from polyad.linalg import Array, without
 
-MOST_CENTRINGS = 2
-MOST_NEW_SEARCHES = 3
+MOST_CENTRINGS, MOST_NEW_SEARCHES = 2, 3
+"""Each costs as much as a whole plain fit."""
 SIGNIFICANT = 4.0
 """Standard errors by which a loss may exceed what noise would give."""
 FIRST_STEPS = 150
 """The steps that a candidate gets before the others have their turn."""
-GROWING, AT_REST, STRICT_TOL = 1.1, 0.01, 1e-14
+GROWING = 1.1
+"""Components that grew by this factor at the end of their way may be running away."""
+AT_REST, STRICT_TOL = 0.01, 1e-14
+"""They are not, if they change by less than this share on the way to that tolerance."""
 MODEST = 4.0
 """The size of a component, against the variation in the data, up to which it may be at rest."""
 

@@ -15,6 +15,7 @@ from polyad.linalg import Array, without
 
 PREFIX = "scaling_"
 MOSTLY = 0.5
+"""The share of merged pairs of values from which a set counts as a spike or a step."""
 LINEAR = (Kind.INTERVAL, Kind.RATIO)
 BOUNDED = (Kind.PROBIT, Kind.UNTIED)
 """The kinds whose categories are intervals, in which each cell has a value of its own."""

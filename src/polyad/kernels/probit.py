@@ -9,11 +9,13 @@ from polyad.kernels.normal import FAR, intervals
 from polyad.linalg import Array
 
 MOST_STEPS = 60
+"""A safeguard: from the last sweep's thresholds, one to three steps are usual."""
 SMALL_MOVE = 0.7
 """Only a step that reaches less far, in units of the noise or of a width, counts as linear."""
 MOST_SHRINKING = 0.8
 """The share of its width that a category may lose in one step."""
 RIDGE = 1e-12
+"""The least curvature for each unit of weight. Thresholds with no cell near them have none."""
 
 
 @inner

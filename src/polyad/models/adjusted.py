@@ -32,9 +32,11 @@ if TYPE_CHECKING:
     from polyad.models.base import Model
 
 COPIES, SCALING_COPIES = 6, 30
+"""The memory that offsets and optimal scaling need, in arrays of the data's size."""
 CANCELLED, RUNAWAY_GROWTH = 4.0, 1.15
 """Components of this many times the variation in the data, which still grow, have run away."""
 NOTHING_LEFT = 1e-28
+"""What offsets leave of the data is mere rounding below this share of their own squares."""
 
 
 @dataclass(frozen=True)
@@ -92,10 +94,8 @@ class AdjustedFitting:
         assert isinstance(work, ScaledWork)
         total = offsetting_of(work.scaled - set_means(rescaling, work), rescaling.joint).total
         offsets, moved = separate_means(rescaling, work, terms)
-        table, found = (
-            Table(table_arrays(rescaling, work, moved, cells), values.ndim),
-            solution.found,
-        )
+        table = Table(table_arrays(rescaling, work, moved, cells), values.ndim)
+        found = solution.found
         if table["unbounded"].any():
             # Such a set accounts for the growth, which then is no sign of cancelling components.
             solution = replace(solution, found=replace(found, growth=np.ones_like(found.growth)))
