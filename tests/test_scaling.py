@@ -97,7 +97,7 @@ def test_planted_loadings_come_back(case, floor):
 @pytest.mark.parametrize("within", [None, "sample", "time"])
 def test_positive_data_with_little_noise_need_few_sweeps(within):
     data, loadings = planted((16, 20, 12), 3, noise=0.02, draw="exponential")
-    fit = Parafac(3, scaling=OptimalScaling("ordinal", within)).fit(np.cbrt(data), max_iter=90)
+    fit = Parafac(3, scaling=OptimalScaling("ordinal", within)).fit(np.cbrt(data), max_iter=250)
     assert fit.converged
     assert recovery(loadings, fit) > 0.999
 

@@ -8,16 +8,16 @@ from polyad.engine import Algorithm, Point, Problem, State
 from polyad.engine.steppers import Anderson, Stepper
 from polyad.linalg import Array
 
-STEEP = 0.01
+STEEP = 1e-3
 """While a step gains this share of the loss, the optimum is too far away for a linear model."""
 FORGIVEN = 4
 """A refused sweep is a true sample of the map, until more in a row show that it has changed."""
 BRISK = 0.1
-"""Once the gains fall by this factor a step, all that are left add up to less than the last."""
+"""If every gain has fallen by this factor, all that are left add up to less than the last."""
 
 
 class _LongMemory(Anderson):
-    """Momentum while the loss falls steeply, then Anderson mixing.
+    """Anderson mixing, after momentum for as long as a ``steep`` way stays so.
 
     Mixing looks for the state that moves least. While the moves still grow, that lies backwards.
     """
@@ -27,31 +27,33 @@ class _LongMemory(Anderson):
     turns = True
     """With so long a memory, a step back along the last move is often part of the best way."""
 
-    def __init__(self, problem: Problem, point: Point) -> None:
+    def __init__(self, problem: Problem, point: Point, steep: bool) -> None:
         super().__init__(problem, point)
-        self._problem, self._steep, self._refused = problem, True, 0
-        self._run, self._previous = 0, point.state
-        self._best, self._gains = point.loss[0], list[float]()
+        self._problem, self._steep, self._brisk = problem, steep, True
+        self._run, self._refused, self._previous = 0, 0, point.state
+        self._best, self._gain = point.loss[0], np.inf
 
     def propose(self, point: Point, negligible: Array) -> State | None:  # type: ignore[override]
-        if self._steep:
-            push = self._run / (self._run + 2)
-            state = tuple(own + push * (own - old) for own, old in zip(point.state, self._previous))
-            self._previous = point.state
-            super().__init__(self._problem, point._replace(state=state))
-            return state
-        if len(self._gains) == 2 and self._gains[1] <= min(negligible[0], BRISK * self._gains[0]):
+        if self._brisk and self._run > 1 and self._gain <= negligible[0]:
             return None
-        return super().propose(point, negligible)
+        if not self._steep:
+            return super().propose(point, negligible)
+        push = self._run / (self._run + 0.5)
+        state = tuple(own + push * (own - old) for own, old in zip(point.state, self._previous))
+        self._previous = point.state
+        # The memory starts afresh with each such step, and in the metric of that place.
+        super().__init__(self._problem, point._replace(state=state))
+        return state
 
     def learn(self, trial: Point, accepted: Array) -> None:
+        gain = self._best - trial.loss[0]
+        self._brisk &= bool(0 <= gain <= BRISK * self._gain)
         if accepted[0]:
-            gain, self._best = self._best - trial.loss[0], trial.loss[0]
-            self._steep &= bool(gain > STEEP * self._best)
-            self._run, self._refused, self._gains = self._run + 1, 0, [*self._gains[-1:], gain]
+            self._steep &= bool(gain > STEEP * trial.loss[0])
+            self._run, self._refused, self._best, self._gain = self._run + 1, 0, trial.loss[0], gain
         else:
             self._steep &= self._run > 0
-            self._run, self._refused, self._gains = 0, self._refused + 1, []
+            self._run, self._refused = 0, self._refused + 1
         super().learn(trial, np.isfinite(trial.loss) & (self._refused <= FORGIVEN))
 
 
@@ -61,5 +63,7 @@ class LongMixing(Algorithm):
 
     name = "long-mixing"
 
+    steep: bool
+
     def stepper(self, problem: Problem, point: Point, near: bool) -> Stepper:
-        return _LongMemory(problem, point)
+        return _LongMemory(problem, point, self.steep)

@@ -13,6 +13,8 @@ from polyad.engine import Monitor, Point, Problem, Rule, Search, State, StopReas
 from polyad.linalg import Array
 from polyad.operands import Data, Dense, Weighted
 
+MOST_TURNS = 6
+"""A model that has not taken up a stretch after so many more sweeps is unable to."""
 FINE_TOL = 1e-9
 """A loss that has converged to this tolerance needs no pass over the data to confirm it."""
 
@@ -48,6 +50,8 @@ class Work:
     """From the least-squares loss of another model on these values, a bound on its criterion."""
     variation: float | None = None
     """The sum of squares that there is to explain, if it is not the adjustment's total."""
+    reachable: float | None = None
+    """The loss on these values of a stretched copy of the model, which sweeps have to overtake."""
 
     @property
     def values(self) -> Array:
@@ -62,8 +66,8 @@ class Adjustment(ABC):
     """The criterion of a model that explains nothing."""
     changing: tuple[str, ...] = ("additive._last",)
     """As for a ``Problem``."""
-    sweeps = 1
-    """How often the model sweeps on the same working data."""
+    steep = False
+    """Whether the model may have to grow far beyond its start."""
 
     def __init__(self, additive: Additive) -> None:
         self.additive, weights = additive, additive.weights
@@ -118,8 +122,12 @@ class Adjusted(Problem):
         work = self.adjustment.renewed(self.plan, state[: self._size], state[self._size :])
         self._inner = inner = self.plan.problem(self.adjustment.operand(work.data))
         point = inner.sweep(state[: self._size])
-        for _ in range(self.adjustment.sweeps - 1):
-            point = inner.sweep(point.state)
+        if work.reachable is not None:
+            # The modes that are updated before that of the stretched slabs need further turns.
+            for _ in range(MOST_TURNS):
+                point = inner.sweep(point.state)
+                if point.loss[0] <= work.reachable:
+                    break
         loss, higher = (work.criterion(point.loss[0] + own) for own in (0, point.rounding[0]))
         # Against the data themselves, it shows when components and offsets grow and cancel.
         sizes = point.sizes * np.sqrt(inner.total / (work.variation or self.total))
@@ -145,7 +153,8 @@ def settle(
     size, steps, growth = len(state), 0, np.ones(1)
     for stage in adjustment.stages():
         left = Rule(rule.tol, max(rule.max_iter - steps, 1))
-        found = search(Adjusted(plan, stage, size), LongMixing(), state, left, monitor=monitor)
+        problem, mixing = Adjusted(plan, stage, size), LongMixing(stage.steep)
+        found = search(problem, mixing, state, left, monitor=monitor)
         state, steps, growth = found.state, steps + found.iterations[0], growth * found.growth
         if found.stop_reason != StopReason.CONVERGED:
             break

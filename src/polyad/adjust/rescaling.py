@@ -115,8 +115,7 @@ class Rescaling(Adjustment):
         offers: list[list[Term]] = [by_slab, [()]] if self.probit else []
         for gains in filter(None, offers):
             stage = copy(self)
-            # The modes that are updated before that of the slabs need a second turn.
-            stage._gains, stage.sweeps = gains, 2 if gains is by_slab else 1
+            stage._gains, stage.steep = gains, True
             yield stage
             if stage._arrived:
                 return
@@ -133,7 +132,7 @@ class Rescaling(Adjustment):
             gains = probit.shared_gains(target.ravel(), self._gains, gains.shape)
             target = gains * target
         parts, scale = self._least_squares(target.ravel(), scaled.ravel())
-        variation, likelihood = self.total, None
+        variation, likelihood, reachable = self.total, None, None
         criterion: Callable[[float], float] = float
         if probit is not None:
             exact = not self._gains
@@ -144,7 +143,8 @@ class Rescaling(Adjustment):
             fixed = sum(_squares(part.sets, scaled, target) for part in parts)
             likelihood = latent.likelihood.sum() - fixed / 2
             likelihood += self._fixed * (np.log(scale) - LOG_TWO_PI / 2)
-            criterion = self._criterion(likelihood, fixed + totals @ latent.error)
+            criterion = self._criterion(likelihood, before := fixed + totals @ latent.error)
+            reachable = before if any(self._gains) else None
             if latent.separated.all() and not self._fixed:
                 criterion = partial(mul, 0.0)
             variation = self._fixed * scale**2 + totals @ (latent.variance + latent.error)
@@ -159,6 +159,7 @@ class Rescaling(Adjustment):
             carried,
             criterion,
             variation,
+            reachable,
             scaled=scaled,
             parts=parts,
             likelihood=likelihood,
