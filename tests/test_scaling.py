@@ -94,7 +94,7 @@ def test_planted_loadings_come_back(case, floor):
     assert recovery(loadings, fit) > floor
 
 
-@pytest.mark.parametrize("within", [None, "sample", "time"])
+@pytest.mark.parametrize("within", [None, "item"])
 def test_positive_data_with_little_noise_need_few_sweeps(within):
     data, loadings = planted((16, 20, 12), 3, noise=0.02, draw="exponential")
     fit = Parafac(3, scaling=OptimalScaling("ordinal", within)).fit(np.cbrt(data), max_iter=250)
