@@ -166,7 +166,7 @@ RUNS = {
     "split_half": lambda **more: polyad.split_half(Parafac(3), DATA, method="s4c6t3", **more),
     "cross_validate": lambda **more: polyad.cross_validate(Parafac(2), GAPS, starts=2, **more),
     "jackknife": lambda **more: polyad.jackknife(
-        Parafac(2, preprocess=[polyad.Center(across=0)]), DATA, **more
+        Parafac(3, preprocess=[polyad.Center(across=0)]), GAPS, starts=2, **more
     ),
     "bootstrap": lambda **more: polyad.bootstrap(Parafac(3), DATA, **more),
 }
