@@ -14,6 +14,7 @@ from polyad.models.tucker.products import (
     slab_products,
     transformed,
     triangle,
+    unfolded,
 )
 from polyad.models.tucker.view import View, crossed, over_chunks, reduced
 from polyad.operands import Data, Dense
@@ -44,10 +45,23 @@ class Layout:
         return moved.transpose(np.argsort(self._order))
 
 
-def _pair_products(factor: Array, constant: bool) -> Array:
-    rows, columns, _ = pair_places(factor.shape[1])
-    pairs = factor[:, rows] * factor[:, columns]
-    return pairs.sum(axis=2, keepdims=True) if constant else pairs
+def _weighed_pairs(mask: Dense, factors: Factors) -> Array:
+    """The weights, reduced on each factor's mode with the product of each pair of components."""
+    pairs = {}
+    for mode, factor in factors.items():
+        rows, columns, _ = pair_places(factor.shape[1])
+        own = factor[:, rows] * factor[:, columns]
+        pairs[mode] = own.sum(axis=2, keepdims=True) if mask.shape[mode] == 1 else own
+    return reduced(mask, pairs)
+
+
+def _pair_index(ranks: Sequence[int], cells: Array) -> Array:
+    """Where each two cells of a core with these ranks meet in the flat ``_weighed_pairs``."""
+    index = np.zeros(1, int)
+    for rank, at in zip(ranks, np.unravel_index(cells, ranks)):
+        rows, _, places = pair_places(rank)
+        index = index * len(rows) + places[at[:, None], at]
+    return index
 
 
 def loading_equations(view: View, factors: Factors, core: Array, mode: int) -> list[Array]:
@@ -66,6 +80,24 @@ def _chunk_equations(mode: int, chunk: Data, factors: Factors, core: Array) -> l
 def _loading_gram(mask: Dense | None, factors: Factors, core: Array, mode: int) -> Array:
     if mask is None:
         return slab_products(transformed(core, grams(factors), mode), core, mode)
+    rank, levels, cells = core.shape[mode + 1], mask.shape[mode], core[0].size
+    # The two orders of contraction differ in the size of what they hold on the way.
+    held = levels * (cells // rank) ** 2, rank**2 * mask.size / levels
+    through_core = len(factors) == len(mask.shape) and held[0] < held[1]
+    gram = (_through_core if through_core else _through_levels)(mask, factors, core, mode)
+    return gram[:, 0] if gram.shape[1] == 1 else gram
+
+
+def _through_core(mask: Dense, factors: Factors, core: Array, mode: int) -> Array:
+    """Each level's matrix for the cells of a slab of the core, and then the slabs on both sides."""
+    others = {m: factor for m, factor in factors.items() if m != mode}
+    slabs, ranks = unfolded(core, mode)[:, None], [own.shape[1] for own in others.values()]
+    matrix = unfolded(_weighed_pairs(mask, others), mode)
+    return slabs @ matrix[..., _pair_index(ranks, np.arange(prod(ranks)))] @ slabs.mT
+
+
+def _through_levels(mask: Dense, factors: Factors, core: Array, mode: int) -> Array:
+    """The slabs of the core on the levels of the other modes, and then their weighted products."""
     constant = [other for other, size in enumerate(mask.shape) if size == 1 and other != mode]
     # Along a mode in which the weights are constant, only the factor's inner products matter.
     short = {m: triangle(f) if m in constant else f for m, f in factors.items()}
@@ -75,8 +107,7 @@ def _loading_gram(mask: Dense | None, factors: Factors, core: Array, mode: int) 
     pairs *= design.take(columns, mode + 1)
     if constant:
         pairs = pairs.sum(axis=tuple(other + 1 for other in constant), keepdims=True)
-    gram = crossed(mask, pairs, mode).mT[..., places]
-    return gram[:, 0] if gram.shape[1] == 1 else gram
+    return crossed(mask, pairs, mode).mT[..., places]
 
 
 class CoreEquations:
@@ -94,16 +125,12 @@ class CoreEquations:
 
     def matrix(self, cells: Array) -> Array:
         """The (start, slab, cell, cell) matrix of some cells, with one slab if all share it."""
-        layout, mask = self.layout, self.mask
-        places = dict(zip(layout.modes, np.unravel_index(cells, layout.ranks)))
-        if mask is None:
-            return product([self.grams[m].take(at, 1).take(at, 2) for m, at in places.items()])[
-                :, None
-            ]
-        pairs = {m: _pair_products(f, mask.shape[m] == 1) for m, f in self.factors.items()}
-        chosen = [pair_places(layout.shape[m])[2][at[:, None], at] for m, at in places.items()]
-        index = np.ravel_multi_index(chosen, [own.shape[1] for own in pairs.values()])
-        return layout.flat(reduced(mask, pairs))[..., index]
+        layout = self.layout
+        if self.mask is not None:
+            pairs = layout.flat(_weighed_pairs(self.mask, self.factors))
+            return pairs[..., _pair_index(layout.ranks, cells)]
+        places = zip(layout.modes, np.unravel_index(cells, layout.ranks))
+        return product([self.grams[m].take(at, 1).take(at, 2) for m, at in places])[:, None]
 
     def operator(self) -> Callable[[Array], Array]:
         """The product of the matrix with a core, without the matrix."""
@@ -119,7 +146,7 @@ class CoreEquations:
 def _weighing(mask: Dense, factors: Factors) -> Callable[[Array], Array]:
     """The ``operator`` under weights. One pass over them serves any number of cores."""
     mode = min(factors, key=lambda m: factors[m].shape[1] ** 2 / mask.shape[m])
-    pairs = reduced(mask, {mode: _pair_products(factors[mode], mask.shape[mode] == 1)})
+    pairs = _weighed_pairs(mask, {mode: factors[mode]})
     pairs, places = np.moveaxis(pairs, mode + 1, 1), pair_places(factors[mode].shape[1])[2]
 
     def times(core: Array) -> Array:

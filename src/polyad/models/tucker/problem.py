@@ -165,7 +165,7 @@ class Subspaces(CoreProblem):
         factors, _ = self.structure.split(state)
         for mode in factors:
             for _ in range(self._power_steps):
-                # Of all bases, the polar factor stays nearest to the last one, as mixing needs.
+                # Of all bases, the polar factor stays nearest to the last one, as momentum needs.
                 powered = self.view.powered(factors, mode)
                 left, energy, right = np.linalg.svd(powered.mT, full_matrices=False)
                 factors[mode] = right.mT @ left.mT

@@ -8,13 +8,13 @@ from math import prod
 import numpy as np
 
 from polyad.devices import HOST
-from polyad.engine import Als, Auto, Monitor, Search, StandIn, State, search
+from polyad.engine import Auto, Monitor, Search, StandIn, State, search
 from polyad.linalg import TINY, Array
 from polyad.models.multilinear.solve import EXACT_SEARCH_COST
 from polyad.models.options import Options
+from polyad.models.tucker.momentum import Momentum
 from polyad.models.tucker.problem import CoreProblem, Structure
 from polyad.models.tucker.products import slab_products, unfolded
-from polyad.models.tucker.racing import Race
 from polyad.models.tucker.starts import Spectra, Start, given_start, half_random, random_starts
 from polyad.models.tucker.view import View
 from polyad.operands import Compressed, Data, compress
@@ -43,10 +43,10 @@ def solve(
     """The best of several starts, or the end of the way from a given one."""
     problem, rng = structure.problem(View(operand)), np.random.default_rng(options.seed)
     blocks, plain = structure.blocks, structure.free and not operand.weighted
-    run = partial(search, problem, rule=options.rule, monitor=monitor)
-    algorithm = Race() if plain else Auto()
+    algorithm = Momentum() if plain else Auto()
+    run = partial(search, problem, algorithm, rule=options.rule, monitor=monitor)
     if isinstance(init, Start):
-        return run(algorithm, given_start(problem, init, rng))
+        return run(given_start(problem, init, rng))
     bound = [mode for mode, block in blocks.items() if block.constraints]
     small = compress(operand, structure.core.layout.shape, rng).expanding(bound)
     rough, lift = structure.problem(View.of(small, bound)), _each_factor(small.lift, blocks)
@@ -55,9 +55,8 @@ def solve(
     if plain and init != "random" and (wide or matrix):
         leading = [directions[None, : blocks[m].rank] for m, (_, directions) in spectra.items()]
         state = lift((*leading, np.zeros((1, *structure.core.layout.shape))))
-        # Across a wide gap plain sweeps are done in three, and need no more to confirm that.
         state = state if wide else _decomposed(operand, state, blocks)
-        return _shared(run(Als(accelerate=not wide), state), options.starts)
+        return _shared(run(state), options.starts)
     if init == "random":
         state = random_starts(rough, options.starts, rng)
     else:
@@ -72,10 +71,8 @@ def solve(
         state, trusted = half_random(rough, state, rng), True
     affordable = EXACT_SEARCH_COST if operand.weighted or plain else NOISY_SEARCH_COST
     if not trusted and options.starts * problem.sweep_cost() <= affordable:
-        return run(
-            algorithm, half_random(problem, lift(state), rng) if structure.free else lift(state)
-        )
-    return run(algorithm, state, stand_in=StandIn(rough, lift, faithful=not operand.weighted))
+        return run(half_random(problem, lift(state), rng) if structure.free else lift(state))
+    return run(state, stand_in=StandIn(rough, lift, faithful=not operand.weighted))
 
 
 def _each_factor(
