@@ -50,7 +50,9 @@ class Rescaled(Core):
 
     def updated(self, parameters: State, equations: CoreEquations, penalty: float) -> State:
         matrix, target = self.system(equations)
-        parameters = self.with_weights(parameters, matrix, target, penalty)
+        shared, left, right = parameters
+        slabs = Slabs(self.sides, shared, matrix, target, penalty)
+        parameters = (shared, *slabs.improved(left, right, self._rng))
         weights = self._weights(parameters)
         if matrix.ndim == 3:
             gram = matrix * (weights.mT @ weights)
@@ -59,14 +61,6 @@ class Rescaled(Core):
         gram = gram * (1 + penalty * identity(len(self.live)))
         shared = solve_rows(gram, np.vecdot(target, weights.mT)[..., None])
         return (shared.reshape(parameters[0].shape), *parameters[1:])
-
-    def with_weights(
-        self, parameters: State, matrix: Array, target: Array, penalty: float
-    ) -> State:
-        """The parameters with better D and E."""
-        shared, left, right = parameters
-        slabs = Slabs(self.sides, shared, matrix, target, penalty)
-        return (shared, *slabs.improved(left, right, self._rng))
 
     def derivatives(self, parameters: State) -> Derivatives:
         local = []

@@ -36,7 +36,7 @@ class Paratuck2(Model[Paratuck2Fit]):
     Parameters
     ----------
     ranks
-        The numbers of columns of A and of B, or one number for both.
+        The numbers of columns of A and of B, or one number for both. Their product is at most 300.
     constraints, preprocess, offsets, scaling, sample_mode
         As for ``Parafac``. Constraints on the last mode bind both D and E; H is always free.
 
@@ -63,7 +63,10 @@ class Paratuck2(Model[Paratuck2Fit]):
             raise InputError(f"ranks must be two numbers, such as (3, 2), not {self.ranks!r}")
         ranks = tuple(whole_number(own, "each of ranks") for own in np.broadcast_to(given, 2))
         if ranks[0] * ranks[1] > MOST_DIRECT_CELLS:
-            raise InputError(f"the product of the ranks must be at most {MOST_DIRECT_CELLS}")
+            raise InputError(
+                f"the product of the ranks must be at most {MOST_DIRECT_CELLS}, and {ranks[0]} × "
+                f"{ranks[1]} is more; lower them, or fit Tucker({{0: {ranks[0]}, 1: {ranks[1]}}})"
+            )
         self._set(ranks=ranks)
 
     @staticmethod

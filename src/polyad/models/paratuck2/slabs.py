@@ -20,13 +20,18 @@ class Slabs:
     """The loss in D and E, from H and the normal equations of the cells of the core."""
 
     def __init__(
-        self, sides: Sequence[Block], shared: Array, matrix: Array, target: Array, penalty: float
+        self,
+        sides: Sequence[Block],
+        shared: Array,
+        matrix: Array,
+        target: Array,
+        penalty: float = 0.0,
     ) -> None:
         starts, rows, columns = shared.shape
         cells = shared.reshape(starts, 1, -1, 1)
         pairs = (per_level(matrix) * (cells * cells.mT)).reshape(starts, -1, *shared.shape[1:] * 2)
         pairs = pairs.transpose(0, 2, 4, 3, 5, 1).reshape(starts, rows**2, columns**2, -1)
-        target = target.reshape(len(target), rows, columns, -1) * shared[..., None]
+        target = target.reshape(starts, rows, columns, -1) * shared[..., None]
         self._sides, self._penalty = sides, penalty
         self._pairs, self._targets = (pairs, pairs.swapaxes(1, 2)), (target, target.swapaxes(1, 2))
 

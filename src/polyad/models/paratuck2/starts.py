@@ -6,7 +6,7 @@ from polyad.constraints import Axis, Block
 from polyad.engine import State
 from polyad.linalg import Array, unit_rows
 from polyad.models.paratuck2.core import Rescaled
-from polyad.models.paratuck2.slabs import slabs_are_free
+from polyad.models.paratuck2.slabs import Slabs, slabs_are_free
 from polyad.models.sampling import leverages, representatives
 from polyad.models.tucker.equations import CoreEquations
 from polyad.models.tucker.problem import CoreProblem, Structure
@@ -26,6 +26,7 @@ DRAWS, STEPS = 8, 12
 SCREENED_SLABS = 30
 """Several times as many as determine A, B and H."""
 WIDENING_ROUNDS = 4
+"""Each gives every other slab one try at its own best D and E."""
 
 
 def paratuck2_starts(
@@ -36,9 +37,7 @@ def paratuck2_starts(
     A local minimum often has one of the two nearly right, and that makes the other easy to find.
     """
     found: list[State] = []
-    for levelled, places in zip(
-        LEVELLED, np.array_split(range(starts), min(starts, len(LEVELLED)))
-    ):
+    for levelled, places in zip(LEVELLED[:starts], np.array_split(range(starts), len(LEVELLED))):
         small, back = _within_leading(rough, spectra, levelled)
         few = _few_slabs(small)
         state = random_starts(few, DRAWS * len(places), rng)
@@ -47,10 +46,8 @@ def paratuck2_starts(
             own = parents @ np.linalg.pinv(back[mode]) if mode in back else parents
             heirs[:] = unit_rows(own)[np.arange(len(heirs)) % len(own)]
         state = screened(few, state, len(places), STEPS)
-        factors, rest = small.structure.split(
-            state if few is small else _widened(small, state, rng)
-        )
-        found.append((*(f @ back[m] if m in back else f for m, f in factors.items()), *rest))
+        state = state if few is small else _widened(small, state, rng)
+        found.append(tuple(own @ back[at] if at in back else own for at, own in enumerate(state)))
     return joined(*found)
 
 
@@ -87,8 +84,9 @@ def _widened(problem: CoreProblem, state: State, rng: np.random.Generator) -> St
     (factors, (shared, left, right)), core = problem.structure.split(state), problem.core
     assert isinstance(core, Rescaled)
     system = core.system(CoreEquations(problem.view, factors, core.layout))
+    slabs = Slabs(core.sides, shared, *system)
     like = rng.integers(right.shape[2], size=core.layout.slabs)
-    parameters: State = shared, left[..., like], right[..., like]
+    left, right = left[..., like], right[..., like]
     for _ in range(WIDENING_ROUNDS):
-        parameters = core.with_weights(parameters, *system, 0.0)
-    return (*factors.values(), *parameters)
+        left, right = slabs.improved(left, right, rng)
+    return (*factors.values(), shared, left, right)

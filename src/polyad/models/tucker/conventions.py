@@ -13,6 +13,7 @@ from polyad.models.tucker.problem import Structure, orthonormal
 from polyad.models.tucker.products import along, grams, slab_products, transformed
 
 MOST_CELLS_ORDERED = 60
+"""The orders of more cells that keep a pattern would take too long to search."""
 
 
 class Solution:

@@ -14,11 +14,13 @@ from polyad.models.tucker.equations import CoreEquations, Layout
 from polyad.models.tucker.products import transformed
 
 MOST_DIRECT_CELLS = 300
+"""Solving for more cells at once costs more than a few conjugate-gradient steps."""
 MOST_DIRECT_ENTRIES = 2e7
 """The entries that one start's matrices may have, over all slabs."""
 MOST_DIRECT_BOUNDED_CELLS = 64
 """A larger non-negative core without a pattern gains more from cheap steps than exact ones."""
 GRADIENT_STEPS = 8
+"""In each sweep. The loadings change next, so an exact core would be wasted."""
 
 
 class Derivatives(NamedTuple):

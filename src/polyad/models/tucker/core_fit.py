@@ -11,11 +11,12 @@ from polyad.cells import Cells
 from polyad.constraints import Block, Constraint
 from polyad.engine import StopReason
 from polyad.labels import Stored
-from polyad.linalg import Array
+from polyad.linalg import Array, khatri_rao
 from polyad.models.fit import Fit
 from polyad.models.identify.verdict import NOT_UNIQUE, UNTESTED
 from polyad.models.multilinear.project import project
 from polyad.models.projection import Projection
+from polyad.models.tucker.equations import Layout
 from polyad.models.tucker.products import expanded, triangle, unfolded
 
 
@@ -55,6 +56,12 @@ class CoreFit(Fit):
     def _factors(self) -> dict[int, Array]:
         stored = {mode: self.arrays.get(f"loadings_{mode}") for mode in range(len(self.modes))}
         return {mode: own[1].T[None] for mode, own in stored.items() if own}
+
+    def _design(self, cells: Array) -> Array:
+        """What each of these cells of a slab of the core adds to that slab of the model."""
+        factors = self._factors().values()
+        places = np.unravel_index(cells, [own.shape[1] for own in factors])
+        return khatri_rao([own[0, at] for own, at in zip(factors, places)])
 
     def _modelled(self) -> Array:
         return expanded(self._whole_core()[None], self._factors())[0]
@@ -114,3 +121,13 @@ def regress(
     loadings = [np.ones((len(design), 1))] * len(cells.labels.shape)
     loadings[sample - 1] = design.reshape(len(design), -1)
     return project(cells, loadings, sample, None, constraints)
+
+
+def by_slab(cells: Cells, reduced: list[int]) -> Cells:
+    """The cells as a matrix, with a column for each combination of the reduced modes' levels."""
+    shape = cells.labels.shape
+    flat = Layout(shape, reduced).flat
+    weights = (
+        None if cells.weights is None else flat(np.broadcast_to(cells.weights, shape)[None])[0]
+    )
+    return Cells.of(flat(np.asarray(cells.values)[None])[0], weights)

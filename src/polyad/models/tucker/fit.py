@@ -13,11 +13,11 @@ from polyad.cells import Cells
 from polyad.constraints import Fixed, NonNeg
 from polyad.errors import InputError
 from polyad.labels import Mode, listed
-from polyad.linalg import Array, khatri_rao
+from polyad.linalg import Array
 from polyad.models.options import Options
 from polyad.models.projection import Projection
 from polyad.models.tucker.conventions import Solution
-from polyad.models.tucker.core_fit import CoreFit, regress
+from polyad.models.tucker.core_fit import CoreFit, by_slab, regress
 from polyad.models.tucker.equations import Layout
 from polyad.models.tucker.problem import binds_only_the_span
 from polyad.models.tucker.products import expanded
@@ -130,15 +130,13 @@ class TuckerFit(CoreFit):
             raise InputError("the core's pattern differs between slabs, so new samples have none")
         pattern = self._pattern().ravel()
         live = np.flatnonzero(pattern != 0)
-        places = np.unravel_index(live, layout.ranks)
-        design = khatri_rao([own[0, at] for own, at in zip(factors.values(), places)])
         open_ = np.flatnonzero(np.isnan(pattern[live]))
         bounds: list[Any] = [NonNeg(components=open_.tolist())] * (
             self.model.nonneg_core and len(open_) > 0
         )
         if len(open_) < len(live):
             bounds.append(Fixed(np.tile(pattern[live], (layout.slabs, 1))))
-        found, loss = regress(by_slab(cells, list(ranks)), design, 0, bounds)
+        found, loss = regress(by_slab(cells, list(ranks)), self._design(live), 0, bounds)
         flat = np.zeros((1, layout.slabs, len(pattern)))
         flat[0][:, live] = found.T
         return layout.folded(flat), loss.reshape(
@@ -190,13 +188,3 @@ def free_parameters(ranks: Mapping[int, int], sizes: Sequence[int], pattern: Arr
 
 def _rows(array: Array, mode: int) -> Array:
     return np.moveaxis(array, mode, 0).reshape(array.shape[mode], -1)
-
-
-def by_slab(cells: Cells, reduced: list[int]) -> Cells:
-    """The cells as a matrix, with a column for each combination of the reduced modes' levels."""
-    shape = cells.labels.shape
-    flat = Layout(shape, reduced).flat
-    weights = (
-        None if cells.weights is None else flat(np.broadcast_to(cells.weights, shape)[None])[0]
-    )
-    return Cells.of(flat(np.asarray(cells.values)[None])[0], weights)

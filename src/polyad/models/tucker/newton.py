@@ -21,6 +21,7 @@ from polyad.models.tucker.products import Factors, transformed
 from polyad.models.tucker.view import View
 
 MOST_ENTRIES = 3e7
+"""The derivatives of all starts are held at once, so this bounds the memory of a step."""
 
 
 def core_newton_cost(core: Core, sweep: float, starts: int) -> float:

@@ -24,6 +24,7 @@ from polyad.models.tucker.products import (
 from polyad.models.tucker.view import View
 
 POWER_STEP_COST = 1e7
+"""The multiplications of a pass that take as long as one more step of the power method."""
 MOST_POWER_STEPS = 6
 
 

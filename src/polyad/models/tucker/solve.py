@@ -87,10 +87,8 @@ def _spectra(small: Compressed, structure: Structure) -> tuple[Spectra, bool, bo
     for mode, block in structure.blocks.items():
         energy, directions = np.linalg.eigh(slab_products(values, values, mode)[0])
         energy = abs(energy[::-1]) / (energy[-1] + TINY)
-        spectra[mode], (last, *spare) = (
-            (energy, directions.T[::-1]),
-            energy[min(block.rank, len(energy)) - 1 :],
-        )
+        spectra[mode] = energy, directions.T[::-1]
+        last, *spare = energy[min(block.rank, len(energy)) - 1 :]
         clear = clear and (small.bases[mode] is None or last > CLEAR_GAP * spare[-1])
         wide = wide and (not spare or last > WIDE_GAP * spare[0])
     return spectra, clear, wide
