@@ -85,6 +85,15 @@ def test_new_samples(sample):
     np.testing.assert_allclose(fit.project(old).scores, fit.scores, atol=1e-5)
 
 
+def test_starts_from_a_few_of_many_slabs_reach_the_truth():
+    data, *truth = planted((3, 2), noise=0.01, shape=(9, 8, 200), positive=True)
+    fit = Paratuck2((3, 2)).fit(data, starts=2)
+    assert fit.loss < ((data - planted((3, 2), shape=data.shape, positive=True)[0]) ** 2).sum()
+    for own, true in zip(fit.loadings.values(), truth):
+        own, true = (a / np.linalg.norm(a, axis=0) for a in (own.values, true))
+        assert abs(own.T @ true).max(axis=0).min() > 0.999
+
+
 def test_too_few_slabs_are_called_not_unique():
     fit = Paratuck2(2).fit(planted((2, 2), shape=(6, 5, 3))[0], starts=1)
     assert "not unique" in " ".join(fit.notes())
@@ -94,6 +103,7 @@ def test_too_few_slabs_are_called_not_unique():
     ("ranks", "shape", "message"),
     [
         ((2, 2, 2), (4, 4, 4), "two numbers"),
+        ((18, 17), (4, 4, 4), "at most 300"),
         (2, (4, 4), "three modes"),
         ((5, 2), (4, 4, 4), "too few"),
     ],

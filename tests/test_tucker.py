@@ -15,7 +15,10 @@ from scipy.optimize import least_squares
 import polyad
 from polyad import InputError, Pattern, Tucker, chunks
 from polyad.models.tucker import core as cores
-from polyad.models.tucker import problem
+from polyad.models.tucker import problem, solve
+from polyad.models.tucker.equations import loading_equations
+from polyad.models.tucker.view import View
+from polyad.operands import Weighted
 
 NAN = np.nan
 
@@ -99,10 +102,34 @@ def test_free_fits_have_one_form_in_any_units(case, seed, unit, gaps):
     np.testing.assert_allclose(other.core / unit, core, atol=1e-3 * abs(core).max())
 
 
-def test_one_reduced_mode_is_the_singular_value_decomposition():
-    data = np.random.default_rng(0).standard_normal((40, 6, 7))
-    values = np.linalg.svd(data.reshape(40, -1), compute_uv=False)
-    assert Tucker({0: 4}).fit(data).loss == pytest.approx((values[4:] ** 2).sum(), rel=1e-7)
+@pytest.mark.parametrize("shape", [(30, 20, 25, 8), (4, 3, 5, 2)])
+@pytest.mark.parametrize("constant", [None, 1])
+def test_weighted_equations_follow_their_definition(shape, constant):
+    rng, ranks = np.random.default_rng(0), (3, 2, 4, 1)
+    weights = rng.random([1 if mode == constant else size for mode, size in enumerate(shape)])
+    data, core = rng.standard_normal(shape), rng.standard_normal(ranks)
+    factors = {m: rng.standard_normal((1, *own)) for m, own in enumerate(zip(ranks, shape))}
+    for mode in factors:
+        design = expand(core, {m: own[0].T for m, own in factors.items() if m != mode})
+        w, x, design = (
+            np.moveaxis(own, mode, 0).reshape(own.shape[mode], -1)
+            for own in (np.broadcast_to(weights, shape), data, design)
+        )
+        gram, target = loading_equations(View(Weighted(data, weights)), factors, core[None], mode)
+        expected = (w[:, None] * design) @ design.T
+        np.testing.assert_allclose(np.broadcast_to(gram[0], expected.shape), expected)
+        np.testing.assert_allclose(target[0], design @ (w * x).T)
+
+
+@pytest.mark.parametrize("most_decomposed", [0, 500])
+@pytest.mark.parametrize(
+    ("shape", "ranks"), [((40, 6, 7), {0: 4}), ((4, 40, 5), {1: 4}), ((30, 12), {0: 4, 1: 4})]
+)
+def test_a_matrix_is_the_singular_value_decomposition(monkeypatch, shape, ranks, most_decomposed):
+    monkeypatch.setattr(solve, "MOST_DECOMPOSED", most_decomposed)
+    data, mode = np.random.default_rng(0).standard_normal(shape), min(ranks)
+    values = np.linalg.svd(np.moveaxis(data, mode, 0).reshape(shape[mode], -1), compute_uv=False)
+    assert Tucker(ranks).fit(data).loss == pytest.approx((values[4:] ** 2).sum(), rel=1e-7)
 
 
 def orthogonal_iteration(data, loadings, sweeps):
@@ -137,6 +164,13 @@ def test_chunks_and_devices_give_the_loss_in_memory(model):
     expected = model.fit(data, starts=2).loss
     for other in da.from_array(data, 7), xp.asarray(data, device=xp.Device("device1")):
         assert model.fit(other, starts=2).loss == pytest.approx(expected, rel=1e-6)
+
+
+def test_surplus_ranks_beside_a_long_whole_mode_take_exact_steps():
+    data = simulated((150, 12, 10), {1: 2, 2: 2}, 0.3)[0]
+    fit = Tucker({1: 4, 2: 4}).fit(data)
+    assert fit.loss == pytest.approx(orthogonal_iteration(data, parts(fit)[1], 10), rel=1e-8)
+    assert fit.starts["iterations"].max() < 25
 
 
 STREAMED = {

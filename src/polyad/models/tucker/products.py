@@ -38,8 +38,9 @@ def expanded(core: Array, factors: Factors, skip: int | None = None) -> Array:
 
 
 def unfolded(array: Array, mode: int) -> Array:
-    """Each start's matrix with a row for each level of ``mode``."""
-    return array.swapaxes(1, mode + 1).reshape(len(array), array.shape[mode + 1], -1)
+    """Each start's matrix with a row for each level of ``mode``, and the others in C order."""
+    order = 0, mode + 1, *range(1, mode + 1), *range(mode + 2, array.ndim)
+    return array.transpose(order).reshape(len(array), array.shape[mode + 1], -1)
 
 
 def slab_products(first: Array, second: Array, mode: int) -> Array:

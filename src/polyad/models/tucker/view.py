@@ -14,6 +14,8 @@ from polyad.operands import Compressed, Data, Dense
 
 MOST_STAGED_CELLS = 2**22
 """The size up to which the product along one mode is kept for the others to use."""
+FEW_ROWS, LONG_ROWS = 100, 20
+"""With so few rows, so many times as long as their number, a decomposition costs about a pass."""
 
 
 def over_chunks(
@@ -147,11 +149,10 @@ class View:
         return target @ self.bases[mode] if mode in self.bases else target
 
     def powered(self, factors: Factors, mode: int) -> Array:
-        """The ``target`` for the ``projected`` data, in a mode without a basis."""
+        """A step of the power method: the ``target`` for the ``projected`` data, or better."""
         data = self.operand
         if self._has_partials(factors):
-            rows = unfolded(self._partial(factors, mode), mode)
-            return factors[mode] @ rows @ rows.mT
+            return _leading_product(factors[mode], unfolded(self._partial(factors, mode), mode))
         if data.streamed and all(chunk_shape(data.values)[m] == data.shape[m] for m in factors):
             # Each chunk holds whole slabs, so one pass does for two.
             task = partial(_chunk_powered, mode)
@@ -171,6 +172,19 @@ class View:
         return np.array(losses)
 
 
+def _leading_product(factor: Array, rows: Array) -> Array:
+    """``factor @ rows @ rows.T``. Few long rows first lose all but their leading directions.
+
+    That makes a step of the power method exact. It would be slow there, since noise gives all
+    directions of long rows nearly the same energy.
+    """
+    _, count, length = rows.shape
+    if count > FEW_ROWS or length < LONG_ROWS * count:
+        return factor @ rows @ rows.mT
+    energy, directions = (own[..., -factor.shape[1] :] for own in np.linalg.eigh(rows @ rows.mT))
+    return factor @ (directions * energy[:, None]) @ directions.mT
+
+
 def _chunk_reduced(chunk: Dense, factors: Factors, core: None) -> list[Array]:
     return [reduced(chunk, factors)]
 
@@ -180,7 +194,8 @@ def _chunk_target(mode: int, chunk: Data, factors: Factors, core: Array) -> list
 
 
 def _chunk_powered(mode: int, chunk: Data, factors: Factors, core: None) -> list[Array]:
-    return [View(chunk).powered(factors, mode)]
+    view = View(chunk)
+    return [view.target(factors, view.projected(factors, mode), mode)]
 
 
 def _chunk_misfit(chunk: Data, factors: Factors, core: Array) -> list[Array]:
