@@ -205,7 +205,7 @@ def by_group(delays: Array) -> Array:
 
 def by_mover(values: Array, movers: int) -> Array:
     """The reverse of ``by_group``."""
-    return values.reshape(*values.shape[:2], movers, -1).swapaxes(1, 2)
+    return np.ascontiguousarray(values.reshape(*values.shape[:2], movers, -1).swapaxes(1, 2))
 
 
 def in_steps(positions: Array, origin: float, step: float) -> Array:
