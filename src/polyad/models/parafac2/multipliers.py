@@ -10,7 +10,7 @@ from polyad.engine.loop import EXACT_SHARE, best_alike
 from polyad.linalg import TINY, Array, product, unit_rows
 from polyad.models.parafac2.coupled import OWN, Coupled, lagrangian
 from polyad.models.parafac2.relay import Relay
-from polyad.models.parafac2.slabs import mixed
+from polyad.models.parafac2.slabs import flat, mixed
 
 AGREED = 1e-4
 """How closely the cross-products are promised to agree."""
@@ -143,8 +143,8 @@ def _leapt(problem: Coupled, state: State, before: State) -> State:
 
 def _alike(point: Point) -> Array:
     """For each start, the best whose components are all but its own."""
-    units = [unit_rows(factor) for factor in point.state[OWN:]]
-    cosines = abs(product([np.einsum("sri,uti->surt", own, own) for own in units]))
+    units = [unit_rows(factor) for factor in (flat(point.state[0]), *point.state[OWN:])]
+    cosines = abs(product([own[:, None] @ own.mT for own in units]))
     alike = np.minimum(cosines.max(axis=2), cosines.max(axis=3)).min(axis=2) > SAME_COMPONENT
     alike &= abs(point.loss[:, None] - point.loss) <= NEAR_LOSS * point.loss
     return best_alike(alike | np.eye(len(alike), dtype=bool), point.loss)

@@ -46,7 +46,9 @@ class Opening:
         if self.sure and self._gaps:
             return relay.point.state
         if informed and not self.sure:
-            state = self._among_random(state)
+            state = self._joined(
+                tuple(own[: -(-relay.starts // 4)] for own in state), self._early()
+            )
         relay.settle(self.few, state, ROUGH)
         with relay.interruptible():
             if not (self.sure or relay.spent or self._agreed()):
@@ -75,13 +77,6 @@ class Opening:
             relay.run(problem, Auto(), state, ROUGH)
         self.sure = relay.spent or self.noise.explains(problem.slabs, relay.point, self.rng)
         return relay.point.state if self.sure else ranked
-
-    def _among_random(self, first: State) -> State:
-        """A state of all starts: the solutions of the first try, and then mostly random ones."""
-        kept = min(len(first[0]), -(-self.relay.starts // 4))
-        self.relay.part()
-        pairs = zip(first, self._early())
-        return tuple(np.concatenate([old[:kept], new[kept:]]) for old, new in pairs)
 
     def _agreed(self) -> bool:
         """Whether most starts have reached the best solution, and that looks sound."""
@@ -118,10 +113,15 @@ class Opening:
         return state if self.few is self.small else starts.on_all_samples(self.small, state)
 
     def varied(self, state: State) -> State:
-        """A state of all starts on ``core``, in which every other one stops short of a solution."""
-        settled = self.relay.parted(self.core.sweep(state).state)
+        """A state of all starts on ``core``: the best solutions, and starts that stop short."""
+        best = np.argsort((point := self.core.sweep(state)).loss, kind="stable")
         early = self.core.sweep(self._for_all(self._early())).state
-        return tuple(choose(np.arange(len(a)) % 2 == 0, a, b) for a, b in zip(settled, early))
+        return self._joined(take(point.state, best[: (self.relay.starts + 1) // 2]), early)
+
+    def _joined(self, first: State, rest: State) -> State:
+        """A state of all starts, in which those of ``first`` take the place of as many others."""
+        self.relay.part()
+        return tuple(np.concatenate([a, b[len(a) :]]) for a, b in zip(first, rest))
 
     def settle_on_real(self, problem: Direct, state: State) -> State:
         """With gaps or weights a run is costly, so only a clear gain is worth a change of sign."""
