@@ -15,7 +15,7 @@ UNBOUNDED = 1e-3
 """Expected errors with a smaller mean square, in units of the noise, set no limit to the scale."""
 MOST_GAIN = 2.5
 """The factor by which a set's model may be stretched or shrunk for one sweep."""
-INFORMATIVE = 0.2
+INFORMATIVE = 0.3
 """Smaller expected errors show that few cells are near a threshold. Stretched further, such a set
 would hold the loadings in place with a weight that its cells do not have, so its gain fades out."""
 LEAST_SLACK, SLACK_SHARE, MOST_SLACK = 1e-11, 1e-2, 5e-3
