@@ -14,6 +14,8 @@ from polyad.models.parafac2.whitened import Diagonalising, Whitened
 
 ROUGH, EARLY = Rule(tol=1e-5, max_iter=15), Rule(tol=0.0, max_iter=6)
 DIAGONALISED, WHITENED = Rule(tol=1e-6, max_iter=40), Rule(tol=1e-2, max_iter=20)
+TO_THE_NOISE = Rule(tol=1e-4, max_iter=50)
+"""Data with little noise take many steps to get down to it."""
 WHITENED_ROUNDS, GENTLE_ROUNDS = 10, 6
 SAME_LOSS, CLEAR_MAJORITY = 1e-3, 0.6
 OUTSIZE = 2.0
@@ -64,11 +66,13 @@ class Opening:
         """The solutions, best first, from axes that diagonalise the whitened cross-products."""
         relay, white, problem = self.relay, self.whitened, self.few
         state: State = (starts.rotations(relay.starts, problem.rank, self.rng),)
-        (axes,) = relay.run(Diagonalising(white.squares), Als(), state, DIAGONALISED, shown=False)
+        # Mixtures of rotations are no rotations, and plain sweeps get there sooner.
+        plain, rotating = Als(accelerate=False), Diagonalising(white.squares)
+        (axes,) = relay.run(rotating, plain, state, DIAGONALISED, shown=False)
         state = relay.run(white.problem, Als(), white.started(axes), WHITENED, shown=False)
         # Whitening raises the noise in weak components, and that turns some of their scores.
         frames, mixing, scores, *shared = white.lifted(state)
-        state = relay.run(problem, Auto(), (frames, mixing, abs(scores), *shared), ROUGH)
+        state = relay.run(problem, Auto(), (frames, mixing, abs(scores), *shared), TO_THE_NOISE)
         ranked = take(state, np.argsort(relay.point.loss, kind="stable"))
         if self._gaps:
             # The guesses in the gaps are no noise, so only the real data can tell.
