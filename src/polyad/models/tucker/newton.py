@@ -5,7 +5,7 @@ step follows from Σ rank² unknowns, however long the modes are, once each slab
 eliminated. Weights enter the slopes exactly, and the curvature as an outer product.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from math import prod
 
 import numpy as np
@@ -36,19 +36,19 @@ def core_newton_cost(core: Core, sweep: float, starts: int) -> float:
     return 3 + work / (STEP_OVERHEAD + starts * sweep)
 
 
-def turning_derivatives(grid: Array, triangles: Mapping[int, Array]) -> list[Array]:
-    """For each mode, the derivatives of core × triangles in the entries of its triangle.
+def _common_derivatives(grid: Array, triangles: Sequence[Array], shared: Array) -> Array:
+    """The derivatives of core × triangles in the triangles' entries, and then the ``shared`` ones.
 
-    The core is (start, slab, component, component, …), and each result (start, slab, entry, cell).
+    The core is (start, slab, component, component, …), and the result (start, slab, cell, unknown).
     """
-    derivatives = []
-    for axis, triangle in triangles.items():
+    derivatives, by_axis = [], dict(enumerate(triangles, 1))
+    for axis, triangle in by_axis.items():
         rank = triangle.shape[1]
-        partial = np.moveaxis(transformed(grid, triangles, axis), axis + 1, 2)
+        partial = np.moveaxis(transformed(grid, by_axis, axis), axis + 1, 2)
         same = identity(rank).reshape(rank, *[1] * (axis - 1), rank, *[1] * (len(triangles) - axis))
         spread = np.expand_dims(partial, (3, axis + 3)) * same
         derivatives.append(spread.reshape(*grid.shape[:2], rank**2, -1))
-    return derivatives
+    return np.ascontiguousarray(np.concatenate([*derivatives, shared], axis=2).mT)
 
 
 def core_newton_step(
@@ -60,42 +60,65 @@ def core_newton_step(
     damping: Array,
 ) -> State:
     """The state after one step."""
-    layout, starts, value = core.layout, len(damping), core.value(parameters)
     roots = [np.sqrt(own) for own in view.operand.level_weights()]
     roots = roots if view.operand.weighted else [np.ones(size) for size in view.shape]
-    slab_roots = khatri_rao([np.ones(1), *(roots[mode] for mode in layout.whole)])[:, None]
     bases, triangles = zip(*(_spanned(factor * roots[mode]) for mode, factor in factors.items()))
-    grid = (layout.flat(value) * slab_roots).reshape(starts, -1, *layout.ranks)
-    turns = turning_derivatives(grid, dict(enumerate(triangles, 1)))
-    places = np.unravel_index(core.live, layout.ranks)
-    images = khatri_rao([own.mT[:, at] for own, at in zip(triangles, places)])[:, None]
-    matrix, target = core.system(CoreEquations(view, factors, layout))
-    slope = (target - times_rows(matrix, layout.flat(value)[..., core.live].mT)).mT[..., None]
-    local, shared = core.derivatives(parameters)
-    rows = _side_by_side([*turns, shared @ images * slab_roots[..., None]])
-    slabs = _Slabs(local @ images * slab_roots[..., None], local @ slope, rows, damping)
-
+    equations, value = CoreEquations(view, factors, core.layout), core.value(parameters)
+    slabs, shared_slope = _within_spans(core, parameters, equations, triangles, roots, damping)
     modes, edge = [], 0
-    for mode, basis in zip(blocks, bases):
-        own = _Mode(view, blocks[mode], factors, value, mode, roots[mode], basis)
-        modes.append(own.damped(slabs, slice(edge, edge := edge + own.block.rank**2), damping))
+    for (mode, block), basis in zip(blocks.items(), bases):
+        slope, entries = (
+            _slope(view, block, factors, value, mode),
+            slice(edge, edge + block.rank**2),
+        )
+        modes.append(
+            _Mode(block, factors[mode], slope, roots[mode], basis, slabs, entries, damping)
+        )
+        edge = entries.stop
+    # Each mode moves as it would alone, less its response to the pull of all the others.
     links, response = slabs.curvature, np.zeros(slabs.curvature.shape)
-    shared_slope = (shared @ slope).sum(axis=1) / slabs.scale[:, edge:, None]
-    alone = np.concatenate([*(own.alone for own in modes), shared_slope], axis=1)
     for own in modes:
         response[:, own.entries, own.entries] = own.response
         links[:, own.entries, own.entries] -= slabs.whole[:, own.entries, own.entries]
-    response[:, edge:, edge:] = identity(shared.shape[2])
-    links[:, edge:, edge:] += (damping - 1)[:, None, None] * identity(shared.shape[2])
-    step = np.linalg.solve(
-        identity(links.shape[1]) + response @ links, alone - response @ slabs.pull
-    )
+    unit, scale = identity(shared_slope.shape[1]), slabs.scale[:, edge:, None]
+    response[:, edge:, edge:] = unit
+    links[:, edge:, edge:] += (damping - 1)[:, None, None] * unit
+    alone = np.concatenate([*(own.alone for own in modes), shared_slope / scale], axis=1)
+    system = identity(links.shape[1]) + response @ links
+    step = np.linalg.solve(system, alone - response @ slabs.pull)
     pulls = links @ step + slabs.pull
-    shared_step = step[:, edge:, 0] / slabs.scale[:, edge:]
-    return (
-        *(factors[own.mode] + own.step(pulls) for own in modes),
-        *core.moved(parameters, slabs.step(step), shared_step),
-    )
+    moved = core.moved(parameters, slabs.step(step), (step[:, edge:] / scale)[..., 0])
+    return (*(own.moved(pulls) for own in modes), *moved)
+
+
+def _within_spans(
+    core: Core,
+    parameters: State,
+    equations: CoreEquations,
+    triangles: Sequence[Array],
+    roots: Sequence[Array],
+    damping: Array,
+) -> tuple["_Slabs", Array]:
+    """The system for the triangles and the core, and the slope in the core's shared parameters."""
+    layout, value = core.layout, core.layout.flat(core.value(parameters))
+    slab_roots = khatri_rao([np.ones(1), *(roots[mode] for mode in layout.whole)])[:, None]
+    grid = (value * slab_roots).reshape(len(value), -1, *layout.ranks)
+    places = np.unravel_index(core.live, layout.ranks)
+    images = khatri_rao([own.mT[:, at] for own, at in zip(triangles, places)])[:, None]
+    matrix, target = core.system(equations)
+    slope = (target - times_rows(matrix, value[..., core.live].mT)).mT[..., None]
+    local, shared = core.derivatives(parameters)
+    rows = _common_derivatives(grid, triangles, shared @ images * slab_roots[..., None])
+    slabs = _Slabs(local @ images * slab_roots[..., None], local @ slope, rows, damping)
+    return slabs, (shared @ slope).sum(axis=1)
+
+
+def _slope(view: View, block: Block, factors: Factors, core: Array, mode: int) -> Array:
+    gram, target = loading_equations(view, factors, core, mode)
+    if not block.linear:
+        # The pull towards the exact update, unlike the gradient, vanishes at an optimum.
+        target = times_rows(gram, block.update(gram, target, factors[mode])[0])
+    return target - times_rows(gram, factors[mode])
 
 
 def mixing_modes(core: Core) -> list[int] | None:
@@ -108,10 +131,10 @@ def mixing_modes(core: Core) -> list[int] | None:
         return None
     parameters = core.drawn(1, np.random.default_rng(0), False)
     grid = layout.flat(core.value(parameters)).reshape(1, -1, *layout.ranks)
-    units = {axis: identity(rank)[None] for axis, rank in enumerate(layout.ranks, 1)}
+    units = [identity(rank)[None] for rank in layout.ranks]
     images = np.arange(prod(layout.ranks)) == core.live[:, None]
     local, shared = core.derivatives(parameters)
-    rows = _side_by_side([*turning_derivatives(grid, units), shared @ images])
+    rows = _common_derivatives(grid, units, shared @ images)
     slabs = _Slabs(local @ images, local[..., :1], rows, np.array([1e-12]))
     values, directions = np.linalg.eigh(slabs.curvature[0])
     moving = norms(directions[:, values < 1e-10]) > 1e-3
@@ -154,11 +177,6 @@ class _Slabs:
         return (self._root.mT @ (self._slope - self._coupling @ common[:, None]))[..., 0]
 
 
-def _side_by_side(derivatives: list[Array]) -> Array:
-    """(start, slab, unknown, cell) derivatives as one array with the unknowns last."""
-    return np.ascontiguousarray(np.concatenate(derivatives, axis=2).mT)
-
-
 def _stacked(rows: Array) -> Array:
     return rows.reshape(len(rows), rows.shape[1] * rows.shape[2], rows.shape[3])
 
@@ -168,41 +186,32 @@ def _nonzero(lengths: Array) -> Array:
 
 
 class _Mode:
-    """One mode's own block of the system."""
+    """What one mode would do ``alone``, and its ``response`` to a pull on its ``entries``."""
 
     def __init__(
         self,
-        view: View,
         block: Block,
-        factors: Factors,
-        core: Array,
-        mode: int,
+        factor: Array,
+        slope: Array,
         roots: Array,
         basis: Array,
+        slabs: _Slabs,
+        entries: slice,
+        damping: Array,
     ) -> None:
-        self.block, self.mode, self._factor, self._basis = block, mode, factors[mode], basis
-        gram, target = loading_equations(view, factors, core, mode)
-        if not block.linear:
-            # The pull towards the exact update, unlike the gradient, vanishes at an optimum.
-            target = times_rows(gram, block.update(gram, target, self._factor)[0])
-        self._slope, self._roots = target - times_rows(gram, self._factor), roots
-
-    def damped(self, slabs: _Slabs, entries: slice, damping: Array) -> "_Mode":
-        """Add what the mode would do on its own, and how that responds to the others."""
-        starts, rank, factor = len(damping), self.block.rank, self._factor
+        starts, rank, _ = factor.shape
         reach = slabs.scale[:, entries][:, ::rank]
         cosines = slabs.whole[:, entries, entries][:, ::rank, ::rank]
-        self.entries, self._scale = entries, reach[..., None] * self._roots
-        self._tangent = Tangent(self.block, factor, factor, None, reach, cosines, damping)
-        self._slope = self._slope / self._scale
-        self.alone = (self._tangent.solve(self._slope) @ self._basis.mT).reshape(starts, -1, 1)
-        response = self._tangent.response(self._basis, self._basis @ self._basis.mT)
-        self.response = (
-            response.reshape(starts, rank, rank, -1).swapaxes(1, 2).reshape(response.shape)
-        )
-        return self
+        self.entries, self._factor, self._basis = entries, factor, basis
+        self._tangent = Tangent(block, factor, factor, None, reach, cosines, damping)
+        self._scale = reach[..., None] * roots
+        self._slope = slope / self._scale
+        self.alone = (self._tangent.solve(self._slope) @ basis.mT).reshape(starts, -1, 1)
+        response = self._tangent.response(basis, basis @ basis.mT)
+        by_entry = response.reshape(starts, rank, rank, -1).swapaxes(1, 2)
+        self.response = by_entry.reshape(response.shape)
 
-    def step(self, pulls: Array) -> Array:
-        """The step in the loadings."""
-        pull = pulls[:, self.entries].reshape(len(pulls), self.block.rank, -1)
-        return self._tangent.solve(self._slope - pull @ self._basis) / self._scale
+    def moved(self, pulls: Array) -> Array:
+        """The loadings after the step."""
+        pull = pulls[:, self.entries].reshape(*self._factor.shape[:2], -1)
+        return self._factor + self._tangent.solve(self._slope - pull @ self._basis) / self._scale
