@@ -13,6 +13,7 @@ from polyad.engine.algorithms import FAR_DAMPING
 from polyad.engine.problem import take
 from polyad.engine.steppers import Damped, Stepper
 from polyad.linalg import TINY, Array, norms
+from polyad.models.multilinear.newton import MOST_DIRECT_UNKNOWNS
 from polyad.models.multilinear.problem import Multilinear
 
 SWEEPS_A_COMPONENT = 6
@@ -37,12 +38,13 @@ class AlongMixings(Auto):
 class _InTurn(Stepper):
     """The two ways below. Gauss-Newton waits until few enough starts are left for its memory."""
 
-    patience = 2
-
     def __init__(self, problem: Multilinear, point: Point, near: bool) -> None:
         self._problem = problem
         self._current: Stepper = _Momentum(point)
-        self._left = 0.0 if near else SWEEPS_A_COMPONENT * problem.rank
+        self._left: float = SWEEPS_A_COMPONENT * problem.rank
+        if near:
+            # Sweeps spare a polish its first steps, which pays where those need many rounds.
+            self._left = problem.rank * (2 * problem.rank**2 > MOST_DIRECT_UNKNOWNS)
 
     def propose(self, point: Point, negligible: Array) -> State | None:
         problem = self._problem
@@ -52,6 +54,7 @@ class _InTurn(Stepper):
             self._current = _Backtracking(problem, point)
             self._left = np.inf if all(own.linear for own in problem.blocks) else SPELL
         self._left -= 1
+        self.patience = self._current.patience
         return self._current.propose(point, negligible)
 
     def learn(self, trial: Point, accepted: Array) -> None:
@@ -63,6 +66,8 @@ class _InTurn(Stepper):
 
 class _Momentum(Stepper):
     """Nesterov's extrapolation, begun anew whenever the loss would rise."""
+
+    patience = 8  # From rest, it takes several steps to gather speed.
 
     def __init__(self, point: Point) -> None:
         self._before, self._streak = point.state, np.zeros(len(point.loss))
@@ -81,6 +86,8 @@ class _Momentum(Stepper):
 
 class _Backtracking(Stepper):
     """Gauss-Newton steps. One that is refused is tried shorter, which costs only a sweep."""
+
+    patience = 2
 
     def __init__(self, problem: Multilinear, point: Point) -> None:
         self._problem, self._steps = problem, tuple(map(np.zeros_like, point.state))
