@@ -9,6 +9,7 @@ from polyad.constraints.block import generic
 from polyad.engine import Als, Auto, Rule, State, settled
 from polyad.engine.problem import take
 from polyad.linalg import TINY, Array, component_sizes, norms, product, solve_rows, unit_rows
+from polyad.models.conventions import distinctions
 from polyad.models.multilinear.arrange import arrange
 from polyad.models.multilinear.atld import Atld, Swatld, separating_modes
 from polyad.models.multilinear.pencil import pencil_factors
@@ -39,7 +40,8 @@ def informed_starts(
     informed = 0 if len(separating) < 2 else starts if plain and not varied else (starts + 1) // 2
     if plain and informed == starts:
         return _direct(core, separating, rank, starts, rng)
-    if informed and not varied and all(block.interchangeable for block in blocks):
+    alike = all(block.pattern is None for block in blocks) and not distinctions(blocks).any()
+    if informed and alike and not varied:
         direct = _direct(core, separating, rank, starts, rng)
         if feasible := _made_feasible(direct, rough, blocks, rng):
             return feasible
