@@ -1,7 +1,8 @@
 """The one loop that fits every model. It knows no labels and no models."""
 
 from polyad.engine.algorithms import ALGORITHMS, Algorithm, Als, Auto, GaussNewton
-from polyad.engine.loop import Monitor, Outcome, Rule, StopReason, iterate, settled
+from polyad.engine.loop import Monitor, Rule, iterate, settled
+from polyad.engine.outcome import Outcome, StopReason
 from polyad.engine.problem import Point, Problem, State
 from polyad.engine.search import Search, StandIn, search
 

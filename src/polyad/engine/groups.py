@@ -14,7 +14,8 @@ import numpy as np
 
 from polyad.engine.algorithms import Algorithm
 from polyad.engine.cluster import active_client
-from polyad.engine.loop import Monitor, Outcome, Rule, StopReason, iterate
+from polyad.engine.loop import Monitor, Rule, iterate
+from polyad.engine.outcome import Outcome, StopReason
 from polyad.engine.problem import Point, Problem, State, take
 from polyad.engine.tasks import run_all
 from polyad.linalg import Array

@@ -3,44 +3,34 @@
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from enum import StrEnum
 
 import numpy as np
 
 from polyad.engine.algorithms import Algorithm
 from polyad.engine.journal import Part, part_of_run
+from polyad.engine.outcome import Outcome, StopReason
 from polyad.engine.problem import Point, Problem, State
 from polyad.engine.steppers import Stepper
-from polyad.linalg import TINY, Array
+from polyad.linalg import Array
 
 EXACT_SHARE = 1e-22
 """A loss below this share of the total is zero, as far as float64 can tell."""
 RUNAWAY_SIZE = 300.0
 """A component this many times the norm of the data can only be cancelling another."""
 STALLED_STEPS = 12
+"""After so many refused steps in a row, with ever more damping, no step can gain."""
 BRISK = 1e-2
 """Where the gain falls by this factor in one step, it can be expected to do so again."""
 TWIN_LOSS, TWIN_SIZE = 1e-5, 5e-3
 """Two starts are at one solution when their losses and components differ by less than this."""
 REVIEW_EVERY = 4
 REVIEWS_REMEMBERED = 8
+"""A spell is this many reviews long: enough for a start to cross a short plateau."""
 CATCH_UP = 10.0
 """A start is dropped if it would not reach a finished one in this many spells like its last."""
 
 Monitor = Callable[[int, int, float], None]
 """Called at each step with its number, the starts still running, and the best share explained."""
-
-
-class StopReason(StrEnum):
-    """Why a start, or a fit, stopped."""
-
-    CONVERGED = "converged"
-    EXACT = "exact"
-    DEGENERATE = "degenerate"
-    MAX_ITER = "max_iter"
-    INTERRUPTED = "interrupted"
-    BEHIND = "behind"
-    COLLAPSED = "collapsed"
 
 
 @dataclass(frozen=True)
@@ -53,46 +43,6 @@ class Rule:
     """Whether a polish follows, so that a gain need only be foreseen to be negligible."""
     first_apart: bool = False
     """Whether the first start joins no other, so that where it ends owes nothing to them."""
-
-
-@dataclass
-class Outcome:
-    """Where each start ended."""
-
-    point: Point
-    iterations: Array
-    reasons: Array
-    leaders: Array
-    """The start whose path each one joined and whose result it shares; otherwise itself."""
-    trace: list[tuple[Array, Array, Array]]
-    """For each step, the starts that were running, their losses and their components' sizes."""
-
-    @property
-    def interrupted(self) -> bool:
-        """Whether Ctrl-C ended the run."""
-        return StopReason.INTERRUPTED in self.reasons.tolist()
-
-    def growth(self, start: int, creep: float) -> Array:
-        """By what factor each component grew while the loss fell its last ``creep`` share.
-
-        For a start that ran out of steps, the second half of its way counts in any case.
-        """
-        leader, final = self.leaders[start], self.point.loss[start]
-        then = now = self.point.sizes[start]
-        capped = self.reasons[start] in (StopReason.MAX_ITER, StopReason.INTERRUPTED)
-        steps = self.iterations[start]
-        for step, (running, loss, sizes) in reversed(list(enumerate(self.trace[:steps]))):
-            for place in np.flatnonzero(running == leader):
-                if loss[place] > final * (1 + creep) and not (capped and 2 * step >= steps):
-                    return (now + TINY) / (then + TINY)
-                then = sizes[place]
-        return (now + TINY) / (then + TINY)
-
-    def record(self, starts: Array, point: Point) -> None:
-        """Store the final points of some starts."""
-        mine, theirs = self.point, point
-        for kept, new in zip([*mine.state, *mine[1:]], [*theirs.state, *theirs[1:]]):
-            kept[starts] = new
 
 
 def settled(

@@ -7,7 +7,8 @@ import numpy as np
 
 from polyad.engine.algorithms import Algorithm
 from polyad.engine.groups import iterate_in_groups
-from polyad.engine.loop import EXACT_SHARE, Monitor, Outcome, Rule, StopReason, best_alike, iterate
+from polyad.engine.loop import EXACT_SHARE, Monitor, Rule, best_alike, iterate
+from polyad.engine.outcome import Outcome, StopReason
 from polyad.engine.problem import Problem, State, take
 from polyad.linalg import Array
 
