@@ -56,7 +56,9 @@ PEERS = {
         "import pandas, pathlib; [pandas.read_csv(f) for f in pathlib.Path(path).rglob('*.csv')]",
     ),
 }
+PEERS["fit --no-report"] = PEERS["Parafac"]
 ON_A_FIT = {
+    "fit --no-report": "fit {data} --rank {rank} --no-report",
     "rank": "rank {data} --ranks {fewer}-{more}",
     "audit": "audit {data} --rank {rank}",
     "calibrate": "calibrate fit.nc y.nc",

@@ -179,6 +179,14 @@ def test_a_failing_report_costs_no_fit_and_leaves_no_stale_page(run, undrawn, mo
     assert polyad.load("out/fit.nc").rank == 3 and not Path("out/report.html").exists()
 
 
+def test_a_fit_without_a_report_leaves_none_of_an_earlier_fit(run):
+    planted().to_netcdf("data.nc")
+    Path("out").mkdir()
+    Path("out/report.html").write_text("of an earlier fit")
+    run("fit", "data.nc", "-r", 2, "--no-report")
+    assert {path.suffix for path in Path("out").iterdir()} == {".nc", ".csv", ".xlsx"}
+
+
 def test_bad_input_is_refused_and_nothing_is_written(run):
     fit, data = fitted("parafac")
     for arguments, message in (

@@ -48,6 +48,7 @@ def fit(
     device: str | None,
     stream: bool | None,
     checkpoint: Path | None,
+    report: bool,
 ) -> Result:
     """Fit, and write the results."""
     require_folder(output)
@@ -75,4 +76,4 @@ def fit(
         way = "run the same command" if checkpoint else f"add --init {output / 'interrupted.nc'}"
         print(f"Interrupted. To go on from here, {way}", file=sys.stderr)
         sys.exit(130)
-    return Result(str(fitted), fit_data(fitted), write_results(fitted, output, data, job))
+    return Result(str(fitted), fit_data(fitted), write_results(fitted, output, data, job, report))

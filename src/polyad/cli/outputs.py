@@ -47,7 +47,9 @@ def require_no_input(output: Path, *inputs: Path) -> None:
             raise InputError(f"{output} would be read as a sample; choose another output")
 
 
-def write_results(fitted: Fit, folder: Path, data: Any, source: ModelFile) -> list[Path]:
+def write_results(
+    fitted: Fit, folder: Path, data: Any, source: ModelFile, draw: bool = True
+) -> list[Path]:
     """Write the fit, its tables, report and plot, and remove those of the fit that it replaces."""
     earlier: list[Path] = []
     with suppress(InputError):
@@ -62,14 +64,16 @@ def write_results(fitted: Fit, folder: Path, data: Any, source: ModelFile) -> li
             lambda: polyad.plot.overview(fitted), path
         ),
     }
-    shown = [path for path, write in pages.items() if _written(path, write)]
+    shown = [path for path, write in pages.items() if _written(path, write if draw else None)]
     return [folder / "fit.nc", *shown, *tables]
 
 
-def _written(path: Path, write: Callable[[Path], Any]) -> bool:
-    """Write a view of a saved fit. No fault in it may hide that the fit is safe."""
+def _written(path: Path, write: Callable[[Path], Any] | None) -> bool:
+    """Replace or remove a view of a saved fit. No fault in it may hide that the fit is safe."""
     try:
         path.unlink(missing_ok=True)
+        if write is None:
+            return False
         write(path)
     except Exception as error:
         reason = str(error) or type(error).__name__

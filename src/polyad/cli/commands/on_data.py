@@ -62,6 +62,9 @@ def fit(
         ),
     ] = None,
     checkpoint: Checkpoint = None,
+    report: Annotated[
+        bool, typer.Option(help="Draw the report and the plot. They take longer than most fits.")
+    ] = True,
     as_json: Json = False,
 ) -> None:
     """Fit a model, and write the fit, a report, CSV and Excel tables, and a plot."""
@@ -75,7 +78,7 @@ def fit(
         raise InputError("--scheduler streams the data, so it cannot go with --no-stream")
     with placing.connected(scheduler):
         stream = True if scheduler else stream
-        fitting.fit(data, job, output, init, device, stream, checkpoint).show(as_json)
+        fitting.fit(data, job, output, init, device, stream, checkpoint, report).show(as_json)
 
 
 def rank(
