@@ -147,6 +147,13 @@ def test_labels_may_stand_right_of_the_values_and_spell_an_accent_either_way(rea
     np.testing.assert_allclose(found.values.ravel(), np.arange(1, 13) / 10)
 
 
+def test_a_tie_among_replicates_does_not_make_their_values_a_mode(read):
+    rows = zip("aaabbb", (4.1, 4.4, 5.2, 5.2, 3.9, 4.8), range(6))
+    text = "sample,urea,lactate\n" + "".join(f"{s},{u},{v}.5\n" for s, u, v in rows)
+    with pytest.raises(InputError, match="line 3: a duplicate of line 2"):
+        read(text)
+
+
 def test_further_columns_describe_the_samples(read):
     text = "sample,diet,age,day,urea,lactate\n" + "".join(
         f"{s},{diet},{age},{day},{day + age}.1,{day}.2\n"
@@ -383,6 +390,8 @@ def test_a_table_of_many_numbered_columns(tmp_path, separator, decimal):
         ("a,1,2,3 b,4,5,6 Total,5,7,9", False),
         ("a,104.25 b,230.51 Total,334.76", False),
         ("a,1.21,30.4 b,4.02,51.7 c,9.14,20.2 Mean,4.79,34.1", False),
+        ("a,10,20 b,30,40 c,15,25 Total,55,85", False),
+        ("a,8.23E+05,2.34E+05 b,3.21E+05,9.32E+05 Total,1.14E+06,1.17E+06", False),
         ("a,1 b,2 Total,3", None),
         ("a,1,4 b,2,4 Total,3,8", None),
         ("a,104.251,4 b,230.512,4 Total,334.763,1", None),

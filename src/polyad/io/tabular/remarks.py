@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
 from itertools import islice
-from math import prod, sqrt
+from math import sqrt
 
 import numpy as np
 
@@ -17,8 +17,8 @@ _TOTALS = re.compile("(?:(?:grand )?totals?|sum|(mean|average)):?", re.IGNORECAS
 _MOST_TESTED = 6
 _NEAR = 5e-3
 """A total of values that were rounded afterwards can be this far, relatively, from their sum."""
-_SURE, _SURE_OF_THREE = 1e-4, 0.05
-"""The chance that a sample matches as well, below which a row is a total; with three columns."""
+_SURE = 3
+"""A sample does not match by chance in so many columns, nor in all of them to so many figures."""
 
 
 def without_remarks(table: Table, totals: str | None) -> Table:
@@ -63,17 +63,17 @@ def _adds_up(table: Table, row: int, mean: bool) -> bool:
             return values[np.isfinite(values)].tolist()
         return []
 
-    columns = (numbers(c) for c in reversed(range(len(own))) if is_number(own[c]))
+    columns = ((own[c], numbers(c)) for c in reversed(range(len(own))) if is_number(own[c]))
     # A column that is the same throughout, such as one of zeros, shows nothing.
-    telling = (column for column in columns if len(column) > 2 and len(set(column)) > 1)
-    chances = [_chance(stated, parts, mean) for stated, *parts in islice(telling, _MOST_TESTED)]
-    near = [chance for chance in chances if chance is not None]
-    if not near or 2 * len(near) < len(chances):
+    telling = (pair for pair in columns if len(pair[1]) > 2 and len(set(pair[1])) > 1)
+    tested = [_figures(cell, values, mean) for cell, values in islice(telling, _MOST_TESTED)]
+    near = [figures for figures in tested if figures is not None]
+    if not near or 2 * len(near) < len(tested):
         return False
-    sure = prod(near) <= (_SURE_OF_THREE if len(near) > 2 else _SURE)
+    sure = np.count_nonzero(near) >= min(len(tested), _SURE) and sum(near) >= _SURE
     # In a long table the first labels repeat, and a sample could not do without its second.
     unlabelled = own[1:2] == [""] and len({cells[0] for cells in above if cells}) < len(above)
-    if (sure and len(near) >= min(len(chances), 3)) or unlabelled:
+    if sure or unlabelled:
         return True
     raise table.error(
         row,
@@ -82,17 +82,17 @@ def _adds_up(table: Table, row: int, mean: bool) -> bool:
     )
 
 
-def _chance(stated: float, parts: list[float], mean: bool) -> float | None:
-    """How often a sample would come as close to the total: 1 if only near, None if far."""
-    last_digit = 10.0 ** min(int(Decimal(repr(stated)).normalize().as_tuple().exponent), 0)
-    chances = []
+def _figures(cell: str, values: list[float], mean: bool) -> int | None:
+    """To how many figures the first value is the total of the rest: 0 if only near, None if far."""
+    stated, *parts = values
+    _, digits, exponent = Decimal(repr(stated)).normalize().as_tuple()
+    last = int(exponent) if "e" in cell.lower() else min(int(exponent), 0)
+    near = None
     # The first number may be the column's label.
     for own in filter(lambda own: len(own) > 1, (parts, parts[1:])):
         share = 1 / len(own) if mean else 1
         gap = abs(share * sum(own) - stated)
-        if gap <= last_digit / 2 * (1 + share * sqrt(len(own))) + 1e-12 * abs(stated):
-            span = max(stated, *own) - min(stated, *own)
-            chances.append(max(2 * gap, last_digit) / max(span, 2 * gap, last_digit))
-        elif gap <= _NEAR * abs(stated):
-            chances.append(1.0)
-    return min(chances, default=None)
+        if gap <= 10.0**last / 2 * (1 + share * sqrt(len(own))) + 1e-12 * abs(stated):
+            return len(digits) + int(exponent) - last
+        near = 0 if gap <= _NEAR * abs(stated) else near
+    return near

@@ -241,9 +241,9 @@ def _key(columns: Columns, candidates: list[int]) -> tuple[list[int], bool]:
                 modes = [mode for mode in modes if mode not in groups] + [column]
                 key, count = joint, joined
                 continue
-        dense = joined >= 0.3 * count * levels and (
-            levels < columns.rows or column == candidates[0]
-        )
+        # Labels recur under those of the earlier modes, where values only tie now and then.
+        recurs = joined >= 1.5 * levels if count > 1 else levels < columns.rows
+        dense = joined >= 0.3 * count * levels and (recurs or column == candidates[0])
         grows = joined >= 1.25 * count or not modes or (levels == 1 and names_a_mode(name))
         if grows and len(modes) < _MOST_MODES and (dense or text or names_a_mode(name)):
             modes, key, count = [*modes, column], joint, joined
