@@ -255,6 +255,18 @@ def test_a_stand_in_is_not_trusted_with_components_near_the_noise(monkeypatch, s
     assert np.std(found - expected) < 1e-3**0.5 * expected.mean()
 
 
+def test_errors_include_what_overlapping_components_trade():
+    rng = np.random.default_rng(2)
+    peaks = [np.exp(-((np.linspace(0, 7, n)[:, None] - [2.8, 3.5, 4.4]) ** 2)) for n in (150, 120)]
+    data = np.einsum("ir,jr,kr->ijk", rng.lognormal(size=(12, 3)) * [1, 0.05, 1], *peaks)
+    data += 0.1 * rng.standard_normal(data.shape)
+    result = polyad.jackknife(Parafac(3), data, starts=2)
+    start = {mode: result.fit.loadings[mode].values for mode in (1, 2)}
+    refits = [Parafac(3).fit(np.delete(data, n, 0), init=start, tol=1e-13) for n in range(12)]
+    expected = np.sqrt(11 * np.var([own.loadings[1] for own in refits], axis=0))
+    np.testing.assert_allclose(result.standard_error[1], expected, atol=0.02 * expected.max())
+
+
 def test_grouped_jackknife_estimates_the_same_errors():
     data = small(120)
     each, grouped = (polyad.jackknife(Parafac(2), data, groups=n) for n in (120, 30))

@@ -26,7 +26,10 @@ LARGEST_BATCH = 50
 BATCH_NUMBERS = 2e7
 """How many numbers the work on one batch may hold."""
 PRECISION = 1e-3
-"""A refit stops when a step gains less than this share of what resampling is expected to gain."""
+"""A refit stops when a step gains less than this share of what resampling gains for one loading.
+
+The least certain combination of loadings, which makes most of the error, gains no more than that.
+"""
 MOST_STEPS = 500
 """A refit starts near its optimum, so one that needs more is reported as not converged."""
 
@@ -91,11 +94,8 @@ class _Refitter:
         self.fit, self.cells, self.present = fit, cells, present
         self.sample, self.reference = fit._sample, shared_loadings(fit)
         # A refit gains about a noise variance for each loading, times the variance of the counts.
-        moved = sum(np.isfinite(own).sum() for m, own in self.reference.items() if m != self.sample)
-        expected = counts.var() * moved / cells.count
-        self.options = replace(
-            fit.record.options, tol=min(PRECISION * expected, 1e-6), max_iter=MOST_STEPS
-        )
+        tol = min(PRECISION * counts.var() / cells.count, 1e-6)
+        self.options = replace(fit.record.options, tol=tol, max_iter=MOST_STEPS)
 
     def __call__(self, counts: Array) -> list[Array]:
         every = np.zeros((len(counts), self.cells.labels.shape[self.sample]))

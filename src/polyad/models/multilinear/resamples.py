@@ -91,7 +91,8 @@ def _stays(
 ) -> bool:
     """Whether the real data leave nothing to gain for the resamples that have moved furthest.
 
-    What a stand-in misses lies outside the spans, where one sweep gains nearly all there is.
+    What a stand-in misses lies outside the spans, where one sweep gains nearly all there is. It is
+    spread over all loadings, so each may gain ``tol``.
     """
     pairs = without(zip(state, factors), operand.resamples.sample)
     nearness = sum(np.vecdot(unit_rows(own), unit_rows(start)).sum(axis=1) for own, start in pairs)
@@ -99,7 +100,8 @@ def _stays(
     probe, before = Resampled(operand.data, operand.resamples.take(chosen)), take(state, chosen)
     first = probe.residual(before[: len(blocks)])
     last = Multilinear(probe, blocks).sweep(before).loss
-    return bool((first - last).sum() <= tol * (last - probe.excess).sum())
+    loadings = sum(start.size for _, start in pairs)
+    return bool((first - last).sum() <= loadings * tol * (last - probe.excess).sum())
 
 
 def _settled(
