@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from polyad.chunks import Where, cut, levels, summed
 from polyad.diagnostics.comparison import Group, groups_of, leading
 from polyad.diagnostics.refitting import fitted_cells
 from polyad.errors import InputError
-from polyad.linalg import Array, component_sizes, unit_rows
+from polyad.linalg import Array, component_sizes, sum_of_components, unit_rows
 from polyad.models import Fit, ParalindFit
 from polyad.models.identify.modes import span
 from polyad.models.in_parts import errors
@@ -50,7 +50,7 @@ def consistency(fit: ParalindFit, cells: Cells) -> float:
 
 def _with_core(fit: ParalindFit, cells: Cells) -> tuple[float, Array]:
     factors = [np.nan_to_num(factor) for factor in fit._factors()]
-    for group in groups_of(fit):
+    for group in groups_of(fit) if fit.dependent_modes else ():
         _settle_rotation(factors, group)
     sizes = component_sizes(factors)
     # A component that is zero has nothing on the diagonal.
@@ -59,9 +59,16 @@ def _with_core(fit: ParalindFit, cells: Cells) -> tuple[float, Array]:
         return 0.0, np.zeros((0,) * len(factors))
     units = [unit_rows(factor[alive]) for factor in factors]
     bases = [span(unit) for unit in units]
-    maps = [np.linalg.pinv(basis @ unit.T) for basis, unit in zip(bases, units)]
-    maps[-1] = maps[-1] / sizes[alive, None]
-    departure = Dense(_fitted_core(errors(fit, cells.values), cells, bases)).reduced(maps)
+    coordinates = [unit @ basis.T for basis, unit in zip(bases, units)]
+    if cells.observed is None and cells.weights is None:
+        model = sum_of_components([*coordinates[:-1], coordinates[-1] * sizes[alive, None]])
+        left = cast(Dense, cells.operand()).reduced(bases) - model
+    else:
+        left = _fitted_core(errors(fit, cells.values), cells, bases)
+    # The bases are singular vectors, so this is the pseudo-inverse of each mode's coordinates.
+    maps = [own / np.vecdot(own, own, axis=0) for own in coordinates]
+    maps[-1] /= sizes[alive, None]
+    departure = Dense(left).reduced(maps)
     percent = float(100 * (alive.sum() - np.vdot(departure, departure)) / fit.rank)
     departure[np.diag_indices(len(departure), departure.ndim)] += 1
     return percent, departure
@@ -86,6 +93,8 @@ def _settle_rotation(factors: list[Array], group: Group) -> None:
 
 def _fitted_core(residuals: Array, cells: Cells, bases: Sequence[Array]) -> Array:
     """The weighted least-squares core of the residuals, on orthonormal bases."""
+    from scipy.sparse.linalg import LinearOperator, cg
+
     axes, largest = [[None] * len(bases)], 1.0 if cells.weights is None else cells.weights.max()
 
     def job(where: Where) -> partial[list[Array]]:
@@ -93,10 +102,6 @@ def _fitted_core(residuals: Array, cells: Cells, bases: Sequence[Array]) -> Arra
         return partial(_target, own, levels(bases, where))
 
     target = summed(residuals, job, axes)[0]
-    if cells.observed is None and cells.weights is None:
-        return target
-    from scipy.sparse.linalg import LinearOperator, cg
-
     weights = ~np.isnan(cells.values) * (1.0 if cells.weights is None else cells.weights / largest)
 
     def normal(flat: Array) -> Array:
