@@ -216,6 +216,15 @@ def test_dilution_tables(tmp_path):
             eem.read_dilutions(save(tmp_path / "d.csv", [*rows, last]))
 
 
+def test_a_named_encoding_gives_the_names_of_samples(tmp_path):
+    (path := tmp_path / "a.csv").write_text(
+        "nm,河川水,b\n250,.3,.2\n260,.2,.1\n270,.1,0\n", "cp932"
+    )
+    assert eem.read_absorbance(path, encoding="cp932")["sample"].values.tolist() == ["河川水", "b"]
+    with pytest.raises(InputError, match="not a text file in utf-8"):
+        eem.read(path, encoding="utf8")
+
+
 @pytest.mark.parametrize("corner", [101, 2024])
 def test_a_number_in_the_corner_is_no_wavelength(tmp_path, corner):
     em, ex = np.arange(300, 500, 10), np.arange(240, 300, 10)

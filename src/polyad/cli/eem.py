@@ -37,7 +37,7 @@ def run(request: Request) -> dict[str, Any]:
     table_path = request.indices or output.with_name(f"{output.stem}_indices.csv")
     _require_writable(output, table_path)
     require_grid(request.grid)
-    study = Study.of(_files(request), Hints(request.rows, request.scans()), request.decimal)
+    study = Study.of(_files(request), Hints(request.rows, request.scans()), **request.text())
     notes: list[str] = []
     samples, blanks = _samples_and_blanks(study, request, notes)
     inputs, found = _inputs(study, request, samples, notes)
@@ -179,14 +179,14 @@ def _inputs(
     study: Study, request: Request, samples: xr.DataArray, notes: list[str]
 ) -> tuple[dict[str, Any], dict[str, str]]:
     """The arguments of ``correct`` but the blanks, and where each comes from."""
-    skipped, decimal = request.skipped(), request.decimal
+    skipped, text = request.skipped(), request.text()
     inputs: dict[str, Any] = {}
     found: dict[str, str] = {}
     given = {axis: getattr(request, f"{axis}_correction") for axis in AXES}
     if "spectral" not in skipped:
         for axis, path in given.items():
             if path:
-                inputs[f"{axis}_correction"] = eem.read_correction(path, decimal=decimal)
+                inputs[f"{axis}_correction"] = eem.read_correction(path, **text)
                 found[f"{axis} correction"] = str(path)
         if not all(given.values()) and not has(samples, "spectral").all():
             for axis, own in study.corrections(axes(samples)).items():
@@ -197,7 +197,7 @@ def _inputs(
     spare = [own for own in study.unclaimed() if not is_correction(own)]
     if "inner-filter" not in skipped:
         if own_paths := [path for path in request.absorbance or [] if path not in request.paths]:
-            inputs["absorbance"] = eem.read_absorbance(own_paths, decimal=decimal)
+            inputs["absorbance"] = eem.read_absorbance(own_paths, **text)
         elif spectra := study.absorbance() or spare:
             inputs["absorbance"] = stack_spectra(spectra)
         if "absorbance" in inputs:
@@ -205,7 +205,7 @@ def _inputs(
             inputs["inner_filter"] = request.inner_filter()
     if "dilution" not in skipped:
         if request.dilutions:
-            inputs["dilutions"] = eem.read_dilutions(request.dilutions, decimal=decimal)
+            inputs["dilutions"] = eem.read_dilutions(request.dilutions, **text)
         else:
             inputs["dilutions"] = study.dilutions()
         if inputs["dilutions"] is not None:

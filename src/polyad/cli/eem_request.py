@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from polyad.eem.corrections import MOST_ABSORBANCE
 from polyad.errors import InputError
 
 SKIPPABLE = ("spectral", "blank", "inner-filter", "raman", "dilution", "scatter")
@@ -44,7 +43,8 @@ class Request:
     excitation: str | None
     grid: str
     decimal: str | None
-    absorbance_limit: float = MOST_ABSORBANCE
+    encoding: str | None
+    absorbance_limit: float
 
     def __post_init__(self) -> None:
         if unknown := self.skipped().difference(SKIPPABLE):
@@ -54,6 +54,10 @@ class Request:
     def skipped(self) -> set[str]:
         """The steps to leave out."""
         return set(re.findall(r"[^,\s]+", ",".join(self.skip or []).lower().replace("_", "-")))
+
+    def text(self) -> dict[str, str | None]:
+        """How to read text files."""
+        return {"decimal": self.decimal, "encoding": self.encoding}
 
     def scatter(self) -> dict[str, Any]:
         """The options of ``remove_scatter``."""

@@ -39,33 +39,39 @@ class Spectrum:
         return xr.DataArray(self.values, [("wavelength", self.wavelengths, {"units": "nm"})])
 
 
-def read_absorbance(paths: Paths, *, decimal: str | None = None) -> xr.DataArray:
+def read_absorbance(
+    paths: Paths, *, decimal: str | None = None, encoding: str | None = None
+) -> xr.DataArray:
     """Read absorbance spectra as (sample, wavelength).
 
     A file holds wavelengths and one spectrum, which gets the file's name, or several spectra
-    under the names of their samples. ``paths`` and ``decimal`` are as for ``read``.
+    under the names of their samples. The arguments are as for ``read``.
     """
     spectra: list[Spectrum] = []
-    for source, table in tables(files(paths), decimal):
+    for source, table in tables(files(paths), decimal, encoding):
         with source.blamed():
             spectra += spectra_in(source, find_block(table))
     return stack_spectra(spectra)
 
 
-def read_correction(path: PathLike, *, decimal: str | None = None) -> xr.DataArray:
+def read_correction(
+    path: PathLike, *, decimal: str | None = None, encoding: str | None = None
+) -> xr.DataArray:
     """Read an instrument's correction factors: two columns, wavelength and factor."""
-    factors = read_absorbance(path, decimal=decimal)
+    factors = read_absorbance(path, decimal=decimal, encoding=encoding)
     if len(factors) > 1:
         raise InputError(f"{path} holds {len(factors)} spectra; a correction file holds one")
     return factors[0].drop_vars("sample").rename("correction")
 
 
-def read_dilutions(path: PathLike, *, decimal: str | None = None) -> "pd.Series[float]":
+def read_dilutions(
+    path: PathLike, *, decimal: str | None = None, encoding: str | None = None
+) -> "pd.Series[float]":
     """Read a table of sample names and dilution factors, in which 10 means tenfold.
 
     If there are more than two columns, the header of one must begin with "dilution".
     """
-    found = list(tables(files(path), decimal))
+    found = list(tables(files(path), decimal, encoding))
     source, table = next((own for own in found if dilution_header(own[1])), found[0])
     with source.blamed():
         return dilutions_in(table)

@@ -25,6 +25,7 @@ def read(
     excitation: Any = None,
     grid: str = "same",
     decimal: str | None = None,
+    encoding: str | None = None,
     skip_others: bool = False,
 ) -> xr.DataArray:
     """Read excitation-emission matrices. The instrument is recognised from the content.
@@ -42,6 +43,8 @@ def read(
         range that all cover, and interpolate) or ``"union"`` (keep all, with gaps).
     decimal
         ``"."`` or ``","``, for files in which a number such as 1,234 could be read in two ways.
+    encoding
+        That of text which is not Unicode or Western European, such as ``"cp932"``.
     skip_others
         Pass over files that hold no EEM, such as absorbance. A damaged EEM is still an error.
 
@@ -62,7 +65,7 @@ def read(
     hints, paths = Hints(rows, excitation), files(paths)
     require_grid(grid)
     found: dict[Source, Eem] = {}
-    for source, table in tables(paths, decimal):
+    for source, table in tables(paths, decimal, encoding):
         try:
             with source.blamed():
                 found[source] = to_eem(find_block(table), hints)

@@ -86,14 +86,17 @@ def _walk(folder: Path) -> Iterator[Path]:
                 yield Path(parent, name)
 
 
-def tables(paths: Sequence[Path], decimal: str | None = None) -> Iterator[tuple[Source, Table]]:
+def tables(
+    paths: Sequence[Path], decimal: str | None = None, encoding: str | None = None
+) -> Iterator[tuple[Source, Table]]:
     """Each file's table, or each sheet's."""
+    encoding = Layout.of({"encoding": encoding}).encoding
     for path in paths:
         with reading(path, "a table"):
             if path.suffix.lower() in WORKBOOKS:
                 found = sheet_tables(path, Layout(decimal=decimal))
             else:
-                found = {"": read_table(path, decimal=decimal, limit=MAX_BYTES)}
+                found = {"": read_table(path, decimal=decimal, encoding=encoding, limit=MAX_BYTES)}
             if not found:
                 raise InputError("the workbook holds no numbers")
         for sheet, table in found.items():

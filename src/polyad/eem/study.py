@@ -43,10 +43,12 @@ class Study:
     others: dict[Source, InputError] = field(default_factory=dict)
 
     @staticmethod
-    def of(paths: Sequence[Path], hints: Hints, decimal: str | None) -> "Study":
+    def of(
+        paths: Sequence[Path], hints: Hints, decimal: str | None, encoding: str | None
+    ) -> "Study":
         """Read each file once. A damaged EEM or spectrum is an error."""
         study, reasons = Study(), []
-        for source, table in tables(paths, decimal):
+        for source, table in tables(paths, decimal, encoding):
             with source.blamed():
                 if reason := study._add(source, table, hints):
                     reasons.append(f"{source}: {reason}")

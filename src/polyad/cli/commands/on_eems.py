@@ -84,6 +84,9 @@ def eem(
     decimal: Annotated[
         str | None, _option("The decimal mark, if a file does not show it.", "MARK")
     ] = None,
+    encoding: Annotated[
+        str | None, _option("The code page of text that is not Unicode, such as cp932.", "NAME")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Correct the EEMs of a study, and compute their indices.
