@@ -1,5 +1,6 @@
 """Diagnostics that refit a model give for a Dask array what they give in memory."""
 
+import json
 import tracemalloc
 
 import dask
@@ -8,9 +9,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from typer.testing import CliRunner
 
 import polyad
 from polyad import Parafac
+from polyad.cli import app
 from polyad.simulate import planted
 
 QUICK = {"starts": 2}
@@ -86,3 +89,20 @@ def test_weighted_centring_makes_no_array_of_the_whole_size():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < data.nbytes / 2
+
+
+@pytest.mark.parametrize("command", ["rank", "predict"])
+def test_commands_stream_large_files(command, tmp_path, monkeypatch):
+    data, path, saved = study().rename("X"), tmp_path / "data.zarr", tmp_path / "fit.nc"
+    data.chunk(mode_1=5).to_zarr(path, consolidated=False)
+    Parafac(2).fit(data, **QUICK).save(saved)
+    given = [path, "-r", "1", "--starts", "1"] if command == "rank" else [saved, path]
+
+    def table():
+        result = CliRunner().invoke(app, [command, *map(str, given), "--json"])
+        return pd.DataFrame(json.loads(result.stdout)["table"])
+
+    loaded = table()
+    monkeypatch.setattr("polyad.cli.placing.ALWAYS_AVAILABLE", 0)
+    monkeypatch.setattr("polyad.io.netcdf._loaded", lambda _: pytest.fail("the array was loaded"))
+    pd.testing.assert_frame_equal(table(), loaded, rtol=1e-3)

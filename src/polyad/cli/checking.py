@@ -21,6 +21,7 @@ def rank(
     ranks: str | None,
     workers: int | None,
     output: Path | None,
+    stream: bool | None,
     checkpoint: Path | None,
 ) -> Result:
     """Choose among ranks, or among the models of several files."""
@@ -32,7 +33,9 @@ def rank(
     if len(jobs) > 1 and ranks is not None:
         raise InputError("give either --ranks, or several model files as the candidates")
     numbers = None if ranks is None else _ranks(ranks)
-    data, weights = selected(path, first)
+    if stream is None and any(job.model.cannot_stream() for job in jobs):
+        stream = False
+    data, weights = selected(path, first, stream)
     models = [spread_constraints(job.model, Labels.of(data)) for job in jobs]
     candidates = models if len(models) > 1 else numbers
     choice = polyad.choose_rank(

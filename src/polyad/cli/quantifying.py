@@ -83,6 +83,7 @@ def predict(
         reading,
         lambda name, entry: len(entry.sizes) >= len(fitted.modes) and name != weights,
         fitted.labels.name,
+        stream=False if fitted.model.cannot_stream() else None,
     )
     held = [mode for mode in fitted.modes if mode != fitted.sample_mode]
     new = named_like(new, held if new.ndim == len(held) else fitted.modes)

@@ -23,9 +23,9 @@ def prepare() -> None:
     sys.modules.setdefault("dask", None)  # type: ignore[arg-type]
 
 
-def allow_dask() -> None:
-    """Let this command use Dask. xarray looks only once, so call this before it is loaded."""
-    if sys.modules.get("dask") is None:
+def allow_dask(data: Path, stream: bool | None = None) -> None:
+    """Let a command use Dask if it may stream. xarray looks only once, so call this before it."""
+    if sys.modules.get("dask") is None and (may_be_large(data) if stream is None else stream):
         sys.modules.pop("dask", None)
 
 

@@ -17,6 +17,7 @@ from polyad.cli.commands.options import (
     Reading,
     Seed,
     Starts,
+    Stream,
     Variable,
     Weights,
     Workers,
@@ -54,13 +55,7 @@ def fit(
     scheduler: Annotated[
         str | None, typer.Option(help="Stream on the Dask cluster at this address.")
     ] = None,
-    stream: Annotated[
-        bool | None,
-        typer.Option(
-            "--stream/--no-stream",
-            help="Read the data a chunk at a time.  [default: if they are large]",
-        ),
-    ] = None,
+    stream: Stream = None,
     checkpoint: Checkpoint = None,
     report: Annotated[
         bool, typer.Option(help="Draw the report and the plot. They take longer than most fits.")
@@ -68,8 +63,7 @@ def fit(
     as_json: Json = False,
 ) -> None:
     """Fit a model, and write the fit, a report, CSV and Excel tables, and a plot."""
-    if scheduler is not None or stream or (stream is None and startup.may_be_large(data)):
-        startup.allow_dask()
+    startup.allow_dask(data, True if scheduler else stream)
     from polyad.cli import fitting, inputs, placing
 
     options = {"starts": starts, "seed": seed, "tol": tol, "max_iter": max_iter}
@@ -110,12 +104,12 @@ def rank(
     scheduler: Annotated[
         str | None, typer.Option(help="Spread the fits over the Dask cluster at this address.")
     ] = None,
+    stream: Stream = None,
     checkpoint: Checkpoint = None,
     as_json: Json = False,
 ) -> None:
     """Say how many components the data support, and why."""
-    if scheduler is not None:
-        startup.allow_dask()
+    startup.allow_dask(data, True if scheduler else stream)
     from polyad.cli import checking, inputs, placing
 
     files: list[Path | None] = [*(model or [])] or [None]
@@ -125,7 +119,7 @@ def rank(
         for file in files
     ]
     with placing.connected(scheduler):
-        checking.rank(data, jobs, ranks, workers, output, checkpoint).show(as_json)
+        checking.rank(data, jobs, ranks, workers, output, stream, checkpoint).show(as_json)
 
 
 def audit(

@@ -71,6 +71,7 @@ def predict(
     as_json: Json = False,
 ) -> None:
     """Give the scores or concentrations of new samples."""
+    startup.allow_dask(data)
     from polyad.cli import quantifying
 
     quantifying.predict(
@@ -93,8 +94,7 @@ def report(
     as_json: Json = False,
 ) -> None:
     """Write one web page about a fit: the verdict, plots, scores and methods."""
-    if startup.may_be_large(data):
-        startup.allow_dask()
+    startup.allow_dask(data)
     from polyad.cli import reporting
 
     reporting.report(fit, data, output, variable, weights, reading_options(read)).show(as_json)

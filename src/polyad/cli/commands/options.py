@@ -38,6 +38,13 @@ Seed = Annotated[int | None, typer.Option(help="The seed of the starts.  [defaul
 Checkpoint = Annotated[
     Path | None, typer.Option(help="Keep the work so far in this file, and go on from it.")
 ]
+Stream = Annotated[
+    bool | None,
+    typer.Option(
+        "--stream/--no-stream",
+        help="Read the data a chunk at a time.  [default: if they are large]",
+    ),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 Rank = Annotated[
     int | None, typer.Option("--rank", "-r", help="PARAFAC with this many components.")
