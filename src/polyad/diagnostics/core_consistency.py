@@ -66,7 +66,7 @@ def _with_core(fit: ParalindFit, cells: Cells) -> tuple[float, Array]:
     else:
         left = _fitted_core(errors(fit, cells.values), cells, bases)
     # The bases are singular vectors, so this is the pseudo-inverse of each mode's coordinates.
-    maps = [own / np.vecdot(own, own, axis=0) for own in coordinates]
+    maps = [own / (own**2).sum(axis=0) for own in coordinates]
     maps[-1] /= sizes[alive, None]
     departure = Dense(left).reduced(maps)
     percent = float(100 * (alive.sum() - np.vdot(departure, departure)) / fit.rank)
