@@ -91,16 +91,16 @@ def test_weighted_centring_makes_no_array_of_the_whole_size():
     assert peak < data.nbytes / 2
 
 
-@pytest.mark.parametrize("command", ["rank", "predict"])
+@pytest.mark.parametrize("command", ["rank", "predict", "info"])
 def test_commands_stream_large_files(command, tmp_path, monkeypatch):
     data, path, saved = study().rename("X"), tmp_path / "data.zarr", tmp_path / "fit.nc"
     data.chunk(mode_1=5).to_zarr(path, consolidated=False)
     Parafac(2).fit(data, **QUICK).save(saved)
-    given = [path, "-r", "1", "--starts", "1"] if command == "rank" else [saved, path]
+    given = {"rank": [path, "-r", "1", "--starts", "1"], "predict": [saved, path], "info": [path]}
 
     def table():
-        result = CliRunner().invoke(app, [command, *map(str, given), "--json"])
-        return pd.DataFrame(json.loads(result.stdout)["table"])
+        result = CliRunner().invoke(app, [command, *map(str, given[command]), "--json"])
+        return pd.DataFrame(json.loads(result.stdout)["arrays" if command == "info" else "table"])
 
     loaded = table()
     monkeypatch.setattr("polyad.cli.placing.ALWAYS_AVAILABLE", 0)

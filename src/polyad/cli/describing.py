@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 import polyad
+from polyad.cli.placing import worth_streaming
 from polyad.cli.result import Result, calibration_data, fit_data
 from polyad.errors import InputError
 from polyad.io.arrays import chosen, contents
@@ -30,7 +31,9 @@ def info(path: Path, reading: Mapping[str, Any]) -> Result:
             entry = entries[name]
             lines.append(f"\n{name}" + ("" if entry.fault else f": {entry}, {entry.dtype}"))
             try:
-                arrays[name] = _described(chosen(entries, name, layout))
+                arrays[name] = _described(
+                    chosen(entries, name, layout, worth_streaming(path, entry))
+                )
                 lines += [f"  {line}".rstrip() for line in _lines(arrays[name])]
             except InputError as error:
                 arrays[name] = {"error": str(error)}
@@ -48,19 +51,18 @@ def _summary(saved: Any) -> Result:
 
 
 def _described(array: xr.DataArray) -> dict[str, Any]:
-    values, ends = array.values, []
-    finite = np.isfinite(values)
-    if finite.any():
-        first = values.flat[finite.argmax()]
-        ends = [
-            f.reduce(values, None, where=finite, initial=first) for f in (np.minimum, np.maximum)
-        ]
+    ends, missing, infinite = [], 0, 0
+    for values in map(np.asarray, array.data.blocks.ravel() if array.chunks else [array.values]):
+        finite = np.isfinite(values)
+        if (known := values if finite.all() else values[finite]).size:
+            ends += [known.min(), known.max()]
+        missing, infinite = missing + np.isnan(values).sum(), infinite + np.isinf(values).sum()
     return {
         "shape": dict(array.sizes),
         "dtype": str(array.dtype),
-        "range": ends,
-        "missing": np.isnan(values).sum(),
-        "infinite": np.isinf(values).sum(),
+        "range": ends and [min(ends), max(ends)],
+        "missing": missing,
+        "infinite": infinite,
         "labels": {
             mode: {"first": own.values[0], "last": own.values[-1], "units": own.attrs.get("units")}
             for mode, own in array.coords.items()

@@ -21,6 +21,7 @@ def info(
     as_json: Json = False,
 ) -> None:
     """Describe the arrays in a data file, or summarise a saved fit."""
+    startup.allow_dask(file)
     from polyad.cli import describing
 
     describing.info(file, reading_options(read)).show(as_json)
