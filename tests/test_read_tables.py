@@ -147,6 +147,11 @@ def test_labels_may_stand_right_of_the_values_and_spell_an_accent_either_way(rea
     np.testing.assert_allclose(found.values.ravel(), np.arange(1, 13) / 10)
 
 
+def test_a_header_of_numbers_may_end_in_the_samples(read):
+    found = read("200,210,220,sample\n1.5,2,3.1,a\n1.2,2,3.3,b\n")
+    assert [found[mode].values.tolist() for mode in found.dims] == [["a", "b"], [200, 210, 220]]
+
+
 def test_a_tie_among_replicates_does_not_make_their_values_a_mode(read):
     rows = zip("aaabbb", (4.1, 4.4, 5.2, 5.2, 3.9, 4.8), range(6))
     text = "sample,urea,lactate\n" + "".join(f"{s},{u},{v}.5\n" for s, u, v in rows)

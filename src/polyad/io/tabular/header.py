@@ -11,6 +11,7 @@ from polyad.errors import InputError
 from polyad.io.delimited import Table
 from polyad.io.numerals import MISSING, is_number, number
 from polyad.io.tabular.levels import is_date, is_monotonic, names_a_mode
+from polyad.labels import names_samples
 from polyad.linalg import Array
 
 _LONGEST_PREAMBLE = 500
@@ -114,7 +115,7 @@ def _is_header(table: Table, row: int, below: list[list[str]]) -> bool:
     columns = [[own[c] for own in below if c < len(own) and own[c]] for c in range(len(cells))]
     if names_a_mode(cells[0]) and not re.search(r"\d$", cells[0]) and cells[0] not in columns[0]:
         return True
-    if not cells[0] and columns[0] and len(columns[0]) == len(below):
+    if names_samples(cells[-1]) or (not cells[0] and len(columns[0]) == len(below) > 0):
         return True
     for cell, column in zip(cells, columns):
         word = not (is_number(cell) or is_date(cell)) and cell.lower() not in MISSING
