@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from polyad.engine import Als, Auto, Rule, State, StopReason
+from polyad.engine import Als, Auto, Point, Rule, State, StopReason
 from polyad.engine.problem import choose, take
 from polyad.models.parafac2 import starts
 from polyad.models.parafac2.direct import Direct, Profiled
@@ -16,8 +16,9 @@ ROUGH, EARLY = Rule(tol=1e-5, max_iter=15), Rule(tol=0.0, max_iter=6)
 DIAGONALISED, WHITENED = Rule(tol=1e-6, max_iter=40), Rule(tol=1e-2, max_iter=20)
 TO_THE_NOISE = Rule(tol=1e-4, max_iter=50)
 """Data with little noise take many steps to get down to it."""
-WHITENED_ROUNDS, GENTLE_ROUNDS = 10, 6
-SAME_LOSS, CLEAR_MAJORITY = 1e-3, 0.6
+WHITENED_ROUNDS, GENTLE_ROUNDS, SHAKEN_ROUNDS = 10, 6, 2
+MOST_SHAKES = 6
+SAME_LOSS, CLEAR_MAJORITY = 1e-3, 0.75
 OUTSIZE = 2.0
 """A component of this many times the size of the data is cancelling another."""
 
@@ -55,6 +56,8 @@ class Opening:
         with relay.interruptible():
             if not (self.sure or relay.spent or self._agreed()):
                 self._with_any_signs()
+            if not (self.sure or relay.spent):
+                self._shake()
         starts.plainest(relay, self.few, self.noise.freedom * self.few.samples / self.small.samples)
         return self._for_all(relay.point.state)
 
@@ -99,14 +102,40 @@ class Opening:
         # Whitening mutes the few large samples that may be all that keeps two components apart.
         fresh = starts.drawn(self.few, count, self.rng)
         state = tuple(choose(np.arange(count) % 3 < 2, *pair) for pair in zip(state, fresh))
-        state = starts.with_signs(relay, self.few, state, GENTLE_ROUNDS)
+        before, again = self._again(state, GENTLE_ROUNDS)
+        relay.point = again.where(again.loss < before.loss, before)
+
+    def _shake(self) -> None:
+        """Change signs of the best start's scores at random, for as long as that leads lower.
+
+        Samples with wrong signs bend the model to suit each other, so none gains by turning alone.
+        """
+        relay, rng, count = self.relay, self.rng, self.relay.starts
+        for _ in range(MOST_SHAKES if self.few.blocks[0].free else 0):
+            best = relay.point.loss.argmin()
+            frames, mixing, scores, *shared = take(relay.point.state, np.full(count, best))
+            shares = rng.uniform(0.1, 0.6, (count, 1, 1))
+            shaken = rng.random((count, 1, self.few.samples)) < shares
+            scores = np.where(shaken & (rng.random(scores.shape) < 0.5), -scores, scores)
+            before, again = self._again((frames, mixing, scores, *shared), SHAKEN_ROUNDS)
+            # The other starts stay as they are, or they would seem to have agreed on their own.
+            again = again.take(np.full(count, again.loss.argmin()))
+            lower = (np.arange(count) == best) & (again.loss < before.loss)
+            relay.point = again.where(lower, before)
+            if relay.spent or again.loss[0] > before.loss[best] * (1 - SAME_LOSS):
+                break
+
+    def _again(self, state: State, rounds: int) -> tuple[Point, Point]:
+        """Where each start stands, and where it ends from another state. Each gets a place."""
+        relay = self.relay
+        state = starts.with_signs(relay, self.few, state, rounds)
         before = relay.point.take(relay.owners)
         relay.part()
         relay.point = before  # Ctrl-C may strike before the next run has ended.
         relay.settle(self.few, state, ROUGH)
         again = relay.point.take(relay.owners)
         relay.part()
-        relay.point = again.where(again.loss < before.loss, before)
+        return before, again
 
     def _early(self) -> State:
         """Random starts after a few sweeps. Gauss-Newton steps would scatter the scores' signs."""
