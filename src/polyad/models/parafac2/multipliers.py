@@ -7,6 +7,7 @@ import numpy as np
 
 from polyad.engine import Als, Monitor, Point, Rule, Search, State, StopReason
 from polyad.engine.loop import EXACT_SHARE, best_alike
+from polyad.engine.problem import take
 from polyad.linalg import TINY, Array, product, unit_rows
 from polyad.models.parafac2.coupled import OWN, Coupled, lagrangian
 from polyad.models.parafac2.relay import Relay
@@ -26,6 +27,7 @@ PLAIN_SPELLS, LEAPS = 8, (1.0, 3.0, 9.0)
 """After so many final spells, each begins by repeating the last one's move up to so many times."""
 LATE = 0.8
 """From this share of the steps on, only the gap matters."""
+TEMPLATE_ROUNDS = 3
 SAME_COMPONENT, NEAR_LOSS, SAME_LOSS = 0.998, 0.05, 1e-3
 
 
@@ -41,13 +43,40 @@ class Multipliers(Relay):
     def approach(self, problem: Coupled, state: State) -> None:
         """Stiffen the springs quickly, far enough to tell which start is best."""
         self.run(problem, Als(), state, FIRST_SPELL)
+        before = 0.0
         with self.interruptible():
             while not self.spent and self.strength < STIFFEST:
                 self.follow(_alike(self.point))
-                if problem.gap(self.point.state).max() <= ROUGH_GAP:
+                state, least = self.point.state, lagrangian(self.point).min()
+                # Between profiles that nearly coincide, even a narrow gap is costly to close.
+                ranked = len(state[0]) == 1 or least <= before * (1 + SAME_LOSS)
+                if ranked and problem.gap(state).max() <= ROUGH_GAP:
                     break
-                self.strength *= 3
+                self.strength, before = 3 * self.strength, least
                 self._spell(problem, ROUGH_SPELL)
+
+    def try_templates(self, problem: Coupled, rng: np.random.Generator) -> None:
+        """Unless most starts agree, begin the best again with one sample's profiles for all.
+
+        A constraint can leave each sample a choice, as between two humps, that sweeps never undo.
+        """
+        for _ in range(TEMPLATE_ROUNDS):
+            loss = lagrangian(self.point)
+            best = loss.argmin()
+            if self.spent or (loss <= loss[best] * (1 + SAME_LOSS))[self.owners].mean() >= 0.5:
+                return
+            chosen = rng.permutation(problem.samples)[: self.starts]
+            profiles, *rest = take(self.point.state, np.full(len(chosen), best))
+            templates = profiles[np.arange(len(chosen)), :, chosen, None]
+            state = problem.started(templates * problem.slabs.layout.present, rest[OWN - 1 :], SLACK)
+            other = Multipliers(len(chosen), self.limit - self.steps, self.progress)
+            other.approach(problem, state)
+            self.steps, self.interrupted = self.steps + other.steps, other.interrupted
+            found = other.point.take(np.full(len(loss), lagrangian(other.point).argmin()))
+            if other.spent or lagrangian(found)[0] >= loss[best] * (1 - SAME_LOSS):
+                return
+            self.point = found.where(np.arange(len(loss)) == best, self.point)
+            self.strength = other.strength
 
     def _spell(self, problem: Coupled, rule: Rule) -> None:
         self.run(problem, Als(), problem.tightened(self.point.state, self.strength), rule)

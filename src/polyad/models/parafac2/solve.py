@@ -48,24 +48,25 @@ def solve_direct(problem: Direct, opening: Opening, options: Options) -> Search:
 
 def solve_coupled(problem: Coupled, opening: Opening, options: Options) -> Search:
     """The best of several starts, with a constraint on the varying mode."""
-    solutions, relay = opening.solutions(), opening.relay
-    variance = opening.noise.variance(relay.point.loss)
+    solutions, relay, rng = opening.solutions(), opening.relay, opening.rng
+    variance, uniform = opening.noise.variance(relay.point.loss), problem.slabs.layout.uniform
     rough = Coupled(opening.core.slabs, problem.blocks, problem.varying)
+    problems = [rough, problem] if uniform else [problem]
 
-    def approached(state: State) -> Multipliers:
+    def approached(on: Coupled, state: State) -> Multipliers:
         method = Multipliers(relay.starts, options.max_iter, relay.monitor)
         method.owners, method.interrupted = relay.owners, relay.interrupted
-        method.approach(rough, starts.coupled_starts(rough, state, opening.rng))
+        method.approach(on, starts.coupled_starts(on, state, rng))
         return method
 
-    uniform = problem.slabs.layout.uniform
-    if sure := opening.sure and uniform:
-        method = approached((free := opening.core.sweep(solutions)).state)
+    if opening.sure:
+        free = (opening.core if uniform else opening.real).sweep(solutions)
+        method = approached(problems[0], free.state)
         # A constraint that is true costs no more than the noise that it keeps out.
         entries = problem.slabs.layout.present.sum() * problem.rank
-        price = lagrangian(method.point).min() - free.loss.min()
-        sure = method.spent or price <= entries * variance
-    if not sure:
-        # The free optimum can be far from every feasible one.
-        method = approached(opening.varied(solutions))
-    return method.finish([rough, problem] if uniform else [problem], options.tol)
+        if method.spent or lagrangian(method.point).min() - free.loss.min() <= entries * variance:
+            return method.finish(problems, options.tol)
+    # The free optimum can be far from every feasible one.
+    method = approached(rough, opening.varied(solutions))
+    method.try_templates(rough, rng)
+    return method.finish(problems, options.tol)
