@@ -153,6 +153,11 @@ def test_scores_of_mixed_signs_are_found(seed):
     assert "change sign" in " ".join(fit.notes())
 
 
+def test_wrong_signs_that_suit_each_other_are_shaken_loose():
+    slabs, _, _, (loadings,) = planted(2, (8,) * 8, (8,), rank=5, noise=1e-3, mixed=True)
+    assert congruence(Parafac2(5).fit(slabs).loadings[2], loadings) > 0.9999
+
+
 def test_many_components_come_back():
     slabs, scores, _, (loadings,) = planted(0, (16,) * 30, (30,), rank=12, noise=1e-4)
     fit = Parafac2(12).fit(slabs)
@@ -399,6 +404,12 @@ def test_a_dask_array_gives_the_same_fit(gaps):
 def test_hplc_tea_reaches_the_reference_loss(seed):
     fit = Parafac2(3, varying="time").fit(real("hplc_tea"), seed=seed)
     assert fit.converged and 114544.0 < fit.loss <= 114544.045
+
+
+def test_seeds_agree_where_a_unimodal_profile_must_choose_a_hump():
+    model = Parafac2(3, constraints={0: "nonneg", 1: ["nonneg", "unimodal"], 2: "nonneg"})
+    first, second = (model.fit(real("hplc_tea"), seed=seed).loss for seed in range(2))
+    assert first == pytest.approx(second, rel=2e-3)
 
 
 @pytest.mark.parametrize(("rank", "tensorly_loss"), [(2, 195495.3), (3, 167911.1)])

@@ -21,8 +21,6 @@ from polyad.operands import WHOLE, Compressed, Data, compress
 
 BATCH_CELLS = 2e6
 """The heights of (start, component, group, time) that are worked on at once."""
-CHEAP_CELLS = 3e4
-"""Up to so many heights the interpreter sets the pace, and dropping starts saves little."""
 REPRESENTATIVE = 1.1
 """A subset has missed something if all groups have more than this times its variance."""
 SCOUTING = Rule(tol=1e-5, max_iter=30)
@@ -92,9 +90,8 @@ class Solver:
         """The best start, before its last review."""
         problem, count = self._cheap(self.shifted), self.options.starts
         size, points = batch_size(self.shifted, self.operand.weighted), []
-        # Where starts are dear, most are judged after a single round.
-        heights = self.layout.groups * len(self.layout.line.times) * self.layout.rank
-        kept = max(min(size, max(int(CHEAP_CELLS / heights), 3, count // 3)), 2)
+        # Most starts are judged after a single round.
+        kept = max(min(size, max(3, count // 3)), 2)
         for first in range(0, count, size):
             numbers = range(first, min(first + size, count))
             state = first_states(problem, self.core, numbers, informed, self.rng)

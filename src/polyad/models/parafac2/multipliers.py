@@ -27,7 +27,7 @@ PLAIN_SPELLS, LEAPS = 8, (1.0, 3.0, 9.0)
 """After so many final spells, each begins by repeating the last one's move up to so many times."""
 LATE = 0.8
 """From this share of the steps on, only the gap matters."""
-TEMPLATE_ROUNDS = 3
+TEMPLATE_ROUNDS, MAJORITY = 3, 0.5
 SAME_COMPONENT, NEAR_LOSS, SAME_LOSS = 0.998, 0.05, 1e-3
 
 
@@ -63,12 +63,13 @@ class Multipliers(Relay):
         for _ in range(TEMPLATE_ROUNDS):
             loss = lagrangian(self.point)
             best = loss.argmin()
-            if self.spent or (loss <= loss[best] * (1 + SAME_LOSS))[self.owners].mean() >= 0.5:
+            agreeing = loss[self.owners] <= loss[best] * (1 + SAME_LOSS)
+            if self.spent or agreeing.mean() >= MAJORITY:
                 return
             chosen = rng.permutation(problem.samples)[: self.starts]
-            profiles, *rest = take(self.point.state, np.full(len(chosen), best))
-            templates = profiles[np.arange(len(chosen)), :, chosen, None]
-            state = problem.started(templates * problem.slabs.layout.present, rest[OWN - 1 :], SLACK)
+            state = take(self.point.state, np.full(len(chosen), best))
+            templates = state[0][np.arange(len(chosen)), :, chosen, None]
+            state = problem.started(templates * problem.slabs.layout.present, state[OWN:], SLACK)
             other = Multipliers(len(chosen), self.limit - self.steps, self.progress)
             other.approach(problem, state)
             self.steps, self.interrupted = self.steps + other.steps, other.interrupted

@@ -17,8 +17,10 @@ DIAGONALISED, WHITENED = Rule(tol=1e-6, max_iter=40), Rule(tol=1e-2, max_iter=20
 TO_THE_NOISE = Rule(tol=1e-4, max_iter=50)
 """Data with little noise take many steps to get down to it."""
 WHITENED_ROUNDS, GENTLE_ROUNDS, SHAKEN_ROUNDS = 10, 6, 2
-MOST_SHAKES = 6
-SAME_LOSS, CLEAR_MAJORITY = 1e-3, 0.75
+MOST_SHAKES, MOST_MISSES = 8, 2
+"""Shaking ends after so many rounds, or once so many have gained nothing."""
+SAME_LOSS, CLEAR_MAJORITY = 1e-3, 0.7
+"""The majority must be a clear one, as the starts of the first try agree by their making."""
 OUTSIZE = 2.0
 """A component of this many times the size of the data is cancelling another."""
 
@@ -56,7 +58,6 @@ class Opening:
         with relay.interruptible():
             if not (self.sure or relay.spent or self._agreed()):
                 self._with_any_signs()
-            if not (self.sure or relay.spent):
                 self._shake()
         starts.plainest(relay, self.few, self.noise.freedom * self.few.samples / self.small.samples)
         return self._for_all(relay.point.state)
@@ -110,9 +111,12 @@ class Opening:
 
         Samples with wrong signs bend the model to suit each other, so none gains by turning alone.
         """
-        relay, rng, count = self.relay, self.rng, self.relay.starts
-        for _ in range(MOST_SHAKES if self.few.blocks[0].free else 0):
+        relay, rng, count, misses = self.relay, self.rng, self.relay.starts, 0
+        for _ in range(MOST_SHAKES):
             best = relay.point.loss.argmin()
+            # From scores of one sign, it would mostly gain by turning peaks over.
+            if relay.spent or not against_the_rest(relay.point.state[2][best]).any():
+                break
             frames, mixing, scores, *shared = take(relay.point.state, np.full(count, best))
             shares = rng.uniform(0.1, 0.6, (count, 1, 1))
             shaken = rng.random((count, 1, self.few.samples)) < shares
@@ -122,7 +126,8 @@ class Opening:
             again = again.take(np.full(count, again.loss.argmin()))
             lower = (np.arange(count) == best) & (again.loss < before.loss)
             relay.point = again.where(lower, before)
-            if relay.spent or again.loss[0] > before.loss[best] * (1 - SAME_LOSS):
+            misses += again.loss[0] > before.loss[best] * (1 - SAME_LOSS)
+            if misses == MOST_MISSES:
                 break
 
     def _again(self, state: State, rounds: int) -> tuple[Point, Point]:

@@ -1,10 +1,10 @@
 """From the solutions without constraints to the best state of the real problem."""
 
-from polyad.engine import Als, Auto, Rule, Search, StandIn, State, search
+from polyad.engine import Als, Auto, Rule, Search, StandIn, State, StopReason, search
 from polyad.models.multilinear.solve import EXACT_SEARCH_COST
 from polyad.models.options import Options
 from polyad.models.parafac2 import starts
-from polyad.models.parafac2.coupled import Coupled, lagrangian
+from polyad.models.parafac2.coupled import OWN, Coupled, lagrangian
 from polyad.models.parafac2.direct import Direct
 from polyad.models.parafac2.multipliers import Multipliers
 from polyad.models.parafac2.opening import EARLY, ROUGH, Opening
@@ -59,14 +59,21 @@ def solve_coupled(problem: Coupled, opening: Opening, options: Options) -> Searc
         method.approach(on, starts.coupled_starts(on, state, rng))
         return method
 
+    first = None
     if opening.sure:
         free = (opening.core if uniform else opening.real).sweep(solutions)
         method = approached(problems[0], free.state)
         # A constraint that is true costs no more than the noise that it keeps out.
         entries = problem.slabs.layout.present.sum() * problem.rank
         if method.spent or lagrangian(method.point).min() - free.loss.min() <= entries * variance:
-            return method.finish(problems, options.tol)
+            first = method.finish(problems, options.tol)
+            # A score of zero leaves the data no pull on its profile, so other starts may do better.
+            if first.stop_reason != StopReason.CONVERGED or first.state[OWN].all():
+                return first
     # The free optimum can be far from every feasible one.
     method = approached(rough, opening.varied(solutions))
     method.try_templates(rough, rng)
-    return method.finish(problems, options.tol)
+    found = method.finish(problems, options.tol)
+    if first is None or method.interrupted:
+        return found
+    return min(found, first, key=lambda own: own.loss[own.winner])
