@@ -17,9 +17,8 @@ DIAGONALISED, WHITENED = Rule(tol=1e-6, max_iter=40), Rule(tol=1e-2, max_iter=20
 TO_THE_NOISE = Rule(tol=1e-4, max_iter=50)
 """Data with little noise take many steps to get down to it."""
 WHITENED_ROUNDS, GENTLE_ROUNDS, SHAKEN_ROUNDS = 10, 6, 2
-MOST_SHAKES, MOST_MISSES = 8, 2
-"""Shaking ends after so many rounds, or once so many have gained nothing."""
-SAME_LOSS, CLEAR_MAJORITY = 1e-3, 0.7
+MOST_SHAKES = 8
+SAME_LOSS, CONFIRMED, CLEAR_MAJORITY = 1e-3, 0.4, 0.7
 """The majority must be a clear one, as the starts of the first try agree by their making."""
 OUTSIZE = 2.0
 """A component of this many times the size of the data is cancelling another."""
@@ -86,14 +85,18 @@ class Opening:
         self.sure = relay.spent or self.noise.explains(problem.slabs, relay.point, self.rng)
         return relay.point.state if self.sure else ranked
 
+    def _share_at_best(self) -> float:
+        """The share of the starts that have reached the best solution."""
+        loss = self.relay.point.loss[self.relay.owners]
+        return float((loss <= loss.min() * (1 + SAME_LOSS) + ROUNDED * self.few.total).mean())
+
     def _agreed(self) -> bool:
         """Whether most starts have reached the best solution, and that looks sound."""
         point = self.relay.point
         best = point.loss.argmin()
-        near = point.loss <= point.loss[best] * (1 + SAME_LOSS) + ROUNDED * self.few.total
         suspect = point.sizes[best].max() > OUTSIZE or against_the_rest(point.state[2][best]).any()
         crawling = self.relay.reasons[best] == StopReason.MAX_ITER
-        return not (suspect or crawling) and near[self.relay.owners].mean() >= CLEAR_MAJORITY
+        return not (suspect or crawling) and self._share_at_best() >= CLEAR_MAJORITY
 
     def _with_any_signs(self) -> None:
         """Try each start again, with a search for the signs of the scores from the outset."""
@@ -111,7 +114,7 @@ class Opening:
 
         Samples with wrong signs bend the model to suit each other, so none gains by turning alone.
         """
-        relay, rng, count, misses = self.relay, self.rng, self.relay.starts, 0
+        relay, rng, count, missed = self.relay, self.rng, self.relay.starts, False
         for _ in range(MOST_SHAKES):
             best = relay.point.loss.argmin()
             # From scores of one sign, it would mostly gain by turning peaks over.
@@ -126,9 +129,12 @@ class Opening:
             again = again.take(np.full(count, again.loss.argmin()))
             lower = (np.arange(count) == best) & (again.loss < before.loss)
             relay.point = again.where(lower, before)
-            misses += again.loss[0] > before.loss[best] * (1 - SAME_LOSS)
-            if misses == MOST_MISSES:
-                break
+            if again.loss[0] > before.loss[best] * (1 - SAME_LOSS):
+                if missed or relay.spent or self._share_at_best() >= CONFIRMED:
+                    break
+                # The best may lie in the wrong basin altogether.
+                missed = True
+                self._with_any_signs()
 
     def _again(self, state: State, rounds: int) -> tuple[Point, Point]:
         """Where each start stands, and where it ends from another state. Each gets a place."""
