@@ -47,6 +47,17 @@ def is_unimodal(column):
     return (np.diff(column[: peak + 1]) >= 0).all() and (np.diff(column[peak:]) <= 0).all()
 
 
+def test_shapes_do_not_stall_a_fit_with_little_noise():
+    rng = np.random.default_rng(0)
+    centres = np.array([0.35, 0.45, 0.6]) + rng.normal(0, 0.02, (4, 1, 3))
+    runs = np.exp(-(abs((np.linspace(0, 1, 50)[:, None] - centres) / 0.09) ** 1.5))
+    clean = runs * rng.gamma(2, size=(4, 1, 3)) @ rng.normal(size=(3, 30)).cumsum(axis=1) ** 2
+    noise = rng.normal(0, 1e-3 * clean.std(), clean.shape)
+    fit = Mcr(3, constraints=SHAPED).fit(clean + noise, starts=2, max_iter=400)
+    assert fit.converged
+    assert fit.loss < (noise**2).sum()
+
+
 @settings(max_examples=4)
 @given(seed=st.integers(0, 1000), weighted=st.booleans())
 def test_each_factor_is_the_non_negative_regression_on_the_other(seed, weighted):

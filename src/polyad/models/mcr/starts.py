@@ -87,10 +87,8 @@ def on_few_rows(
         # A sweep finds the concentrations from the spectra alone.
         return np.zeros((*state[0].shape[:2], narrow.shape[0])), state[1]
 
-    return StandIn(problem, lift, faithful=False, first_wins=True), (
-        starts[0][..., chosen],
-        starts[1],
-    )
+    stand_in = StandIn(problem, lift, faithful=False, first_wins=True)
+    return stand_in, (starts[0][..., chosen], starts[1])
 
 
 def _corners(points: Array, count: int, rng: np.random.Generator, vary: bool) -> list[int]:

@@ -18,8 +18,6 @@ from polyad.models.multilinear.problem import Multilinear
 
 SWEEPS_A_COMPONENT = 6
 """The sweeps before the first Gauss-Newton step, whose cost grows quickly with the rank."""
-SPELL = 15
-"""Gauss-Newton knows nothing of shapes, so with those, sweeps return after this many steps."""
 SHORTEST = 1e-3
 """The least share of a Gauss-Newton step that is tried before a new one is computed."""
 
@@ -30,9 +28,10 @@ class AlongMixings(Auto):
 
     def stepper(self, problem: Problem, point: Point, near: bool) -> Stepper:
         assert isinstance(problem, Multilinear)
-        if not np.isfinite(problem.newton_cost(1)):
-            return super().stepper(problem, point, near)
-        return _InTurn(problem, point, near)
+        # Gauss-Newton knows nothing of shapes, and momentum runs into them, where sweeps crawl.
+        if all(own.linear for own in problem.blocks) and np.isfinite(problem.newton_cost(1)):
+            return _InTurn(problem, point, near)
+        return super().stepper(problem, point, near)
 
 
 class _InTurn(Stepper):
@@ -47,12 +46,8 @@ class _InTurn(Stepper):
             self._left = problem.rank * (2 * problem.rank**2 > MOST_DIRECT_UNKNOWNS)
 
     def propose(self, point: Point, negligible: Array) -> State | None:
-        problem = self._problem
-        if self._left <= 0 and isinstance(self._current, _Backtracking):
-            self._current, self._left = _Momentum(point), 2 * SPELL
-        elif self._left <= 0 and np.isfinite(problem.newton_cost(len(point.loss))):
-            self._current = _Backtracking(problem, point)
-            self._left = np.inf if all(own.linear for own in problem.blocks) else SPELL
+        if self._left <= 0 and np.isfinite(self._problem.newton_cost(len(point.loss))):
+            self._current, self._left = _Backtracking(self._problem, point), np.inf
         self._left -= 1
         self.patience = self._current.patience
         return self._current.propose(point, negligible)
@@ -91,10 +86,8 @@ class _Backtracking(Stepper):
 
     def __init__(self, problem: Multilinear, point: Point) -> None:
         self._problem, self._steps = problem, tuple(map(np.zeros_like, point.state))
-        self._damping, self._length = (
-            np.full(len(point.loss), FAR_DAMPING),
-            np.ones(len(point.loss)),
-        )
+        self._damping = np.full(len(point.loss), FAR_DAMPING)
+        self._length = np.ones(len(point.loss))
 
     def propose(self, point: Point, negligible: Array) -> State:
         if (fresh := self._length == 1).any():
