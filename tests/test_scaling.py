@@ -102,6 +102,24 @@ def test_positive_data_with_little_noise_need_few_sweeps(within):
     assert recovery(loadings, fit) > 0.999
 
 
+def test_the_climb_goes_on_where_scores_separate_two_categories():
+    data = planted((30, 5, 8), noise=0.05, seed=8, draw="exponential")[0]
+    with pytest.warns(ConvergenceWarning):
+        fit = Parafac(2, scaling="ordinal").fit(
+            1.0 * (data > np.quantile(data, 0.65)), max_iter=600
+        )
+    assert fit.likelihood > -11  # Mixing alone gets to -13.8.
+
+
+def test_profiles_that_copy_a_channel_are_named_as_the_cause():
+    data = planted((3, 12, 5), 1, noise=0.1, draw="exponential")[0].transpose(..., "item")
+    with pytest.warns(ConvergenceWarning):
+        fit = polyad.Mcr(1, scaling=ORDINAL, constraints={}).fit(data, max_iter=150)
+    summary = " ".join(str(fit).split())
+    assert "more steps will not help" in summary
+    assert "offset term" not in summary
+
+
 RECODINGS = {
     "nominal": lambda x: (3 * x + np.arange(6)[:, None]) % 5,
     "ordinal": lambda x: np.exp(x * np.arange(1, 7)[:, None]),

@@ -20,6 +20,8 @@ class _LongMemory(Anderson):
     """Anderson mixing, after momentum for as long as a ``steep`` way stays so.
 
     Mixing looks for the state that moves least. While the moves still grow, that lies backwards.
+    So if as many mixtures fail as the memory holds, the way leads on, as where scores separate
+    categories. Momentum then returns, however little it gains, until it fails itself.
     """
 
     memory = 40
@@ -32,6 +34,7 @@ class _LongMemory(Anderson):
         self._problem, self._steep, self._brisk = problem, steep, True
         self._run, self._refused, self._previous = 0, 0, point.state
         self._best, self._gain = point.loss[0], np.inf
+        self._chances, self._least_gain = self.memory if steep else np.inf, STEEP
 
     def propose(self, point: Point, negligible: Array) -> State | None:  # type: ignore[override]
         if self._brisk and self._run > 1 and self._gain <= negligible[0]:
@@ -49,10 +52,13 @@ class _LongMemory(Anderson):
         gain = self._best - trial.loss[0]
         self._brisk &= bool(0 <= gain <= BRISK * self._gain)
         if accepted[0]:
-            self._steep &= bool(gain > STEEP * trial.loss[0])
+            self._steep &= bool(gain > self._least_gain * trial.loss[0])
             self._run, self._refused, self._best, self._gain = self._run + 1, 0, trial.loss[0], gain
         else:
-            self._steep &= self._run > 0
+            self._chances -= not self._steep
+            self._steep &= self._run > 0 and self._least_gain > 0
+            if not self._chances:
+                self._steep, self._chances, self._least_gain = True, self.memory, 0.0
             self._run, self._refused = 0, self._refused + 1
         super().learn(trial, np.isfinite(trial.loss) & (self._refused <= FORGIVEN))
 

@@ -63,7 +63,8 @@ def notes(
         if constraints[mode] and all(own.name in SHIFTABLE for own in constraints[mode])
     ]
     creeping = stop_reason in (StopReason.DEGENERATE, StopReason.MAX_ITER)
-    if terms and creeping and not absorbed(terms, len(labels.modes)):
+    unbounded = table is not None and table["unbounded"].any()
+    if terms and creeping and not unbounded and not absorbed(terms, len(labels.modes)):
         wider = tuple(without(labels.modes, sample))
         notes.append(
             "Components can grow while offsets or free means cancel them, which imitates an "
@@ -71,10 +72,11 @@ def notes(
         )
     if table is None:
         return notes
-    if table["unbounded"].any():
+    if unbounded:
         notes.append(
             f"The model reproduces the order of {_named(table['unbounded'], table, labels)} "
-            "exactly. A larger model would always be likelier there, so its size means nothing."
+            "exactly. A larger model would always be likelier there, so its size means nothing"
+            + (" and more steps will not help." if creeping else ".")
         )
     if table.merged.any() and stop_reason != StopReason.COLLAPSED:
         notes.append(f"The model says little about some sets: {_merged(table, labels)}")

@@ -143,11 +143,8 @@ def _maximise(
         slope, bend = slope + more_slope, max(bend - less_bend, 0.0) + RIDGE * mass
         growth = min(max(1 + slope / bend, 1 / (limit * gain)), limit / gain) - 1
         rise += growth * (2 * slope - growth * bend)
-        before, change, (length, reach) = (
-            total,
-            growth * gain,
-            _advance(upper, system, growth, step),
-        )
+        before, change = total, growth * gain
+        length, reach = _advance(upper, system, growth, step)
         if rise * reach < slack * mass and reach < SMALL_MOVE:
             # So small a step is as good as linear, which saves another pass.
             for k in range(len(upper)):
