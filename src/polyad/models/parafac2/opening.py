@@ -19,7 +19,7 @@ TO_THE_NOISE = Rule(tol=1e-4, max_iter=50)
 WHITENED_ROUNDS, GENTLE_ROUNDS, SHAKEN_ROUNDS = 10, 6, 2
 MOST_SHAKES = 8
 SAME_LOSS, CONFIRMED, CLEAR_MAJORITY = 1e-3, 0.4, 0.7
-"""The majority must be a clear one, as the starts of the first try agree by their making."""
+"""Losses that agree, and the shares of starts that must: after the third try, and to spare it."""
 OUTSIZE = 2.0
 """A component of this many times the size of the data is cancelling another."""
 

@@ -72,7 +72,8 @@ def solve_coupled(problem: Coupled, opening: Opening, options: Options) -> Searc
                 return first
     # The free optimum can be far from every feasible one.
     method = approached(rough, opening.varied(solutions))
-    method.try_templates(rough, rng)
+    with method.interruptible():
+        method.try_templates(rough, rng)
     found = method.finish(problems, options.tol)
     if first is None or method.interrupted:
         return found
