@@ -137,7 +137,7 @@ def against(rival, data, model, ours, loss, limit):
             runs.append(quickest(lambda: rival.start(data, model, 0), 5 + allowed))
         while len(runs) < rival.starts and sum(took for took, _ in runs) < allowed:
             runs.append(timed(lambda: rival.start(data, model, len(runs)), allowed))
-    except TooSlowError:
+    except (TooSlowError, SystemError):  # Numba turns the first into the second.
         ratio = (sum(took for took, _ in runs) + allowed) / (len(runs) + 1) * rival.starts / ours
         return ratio, "+"
     excess = min(np.nansum((data.values - found) ** 2) for _, found in runs) / loss - 1
