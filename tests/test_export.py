@@ -186,3 +186,13 @@ def test_the_rows_of_unlabelled_concentrations_are_the_samples_of_any_mode(run):
     np.save("y.npy", study.concentrations.values)
     run("calibrate", "fit.nc", "y.npy")
     assert polyad.load("calibration.nc").r2.min() > 0.999
+
+
+def test_a_command_leaves_large_tables_to_csv(run, no_pages, monkeypatch):  # noqa: F811
+    monkeypatch.setattr("polyad.cli.outputs.MOST_SHEET_CELLS", 50)
+    polyad.simulate.planted({"a": 5, "b": 30, "c": 6}, 2).data.rename("X").to_netcdf("data.nc")
+    run("fit", "data.nc", "-r", 2)
+    book = openpyxl.load_workbook("out/fit.xlsx")
+    assert book.sheetnames == ["loadings_a", "loadings_c", "starts", "summary"]
+    assert "loadings_b.csv" in list(book["summary"].values)[-1][0]
+    assert len(pd.read_csv("out/loadings_b.csv")) == 30

@@ -10,10 +10,13 @@ from typing import Any
 import polyad
 from polyad.cli.inputs import load_fit
 from polyad.errors import InputError
-from polyad.io.export import csv_paths, export
+from polyad.io.export import csv_paths, export, export_workbook
 from polyad.io.model_file import ModelFile
 from polyad.io.netcdf import global_attributes
 from polyad.models import Fit
+
+MOST_SHEET_CELLS = 50_000
+"""A larger table takes seconds to write to a workbook, and its CSV file opens in Excel too."""
 
 
 def require_folder(folder: Path) -> None:
@@ -55,7 +58,8 @@ def write_results(
     with suppress(InputError):
         earlier = csv_paths(load_fit(folder / "fit.nc"), folder)
     fitted.save(folder / "fit.nc")
-    tables = [*export(fitted, folder), *export(fitted, folder / "fit.xlsx")]
+    tables = [*export(fitted, folder), folder / "fit.xlsx"]
+    export_workbook(fitted, tables[-1], MOST_SHEET_CELLS)
     for stale in set(earlier) - set(tables):
         stale.unlink(missing_ok=True)
     pages = {

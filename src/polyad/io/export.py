@@ -49,8 +49,7 @@ def export(fit: Fit, path: PathLike) -> list[Path]:
     path = Path(path).expanduser()
     suffix = "" if path.is_dir() else path.suffix.lower()
     if suffix == ".xlsx":
-        summary = pd.DataFrame(index=pd.Index(repr(fit).splitlines(), name="summary"))
-        write_workbook({**_tables(fit), "summary": summary}, path)
+        export_workbook(fit, path)
     elif suffix == ".mat":
         _write_matlab(fit, path)
     elif re.fullmatch(r"\.[a-z]{2,4}", suffix) or path.is_file():
@@ -63,6 +62,17 @@ def export(fit: Fit, path: PathLike) -> list[Path]:
             write_csv(table, file)
         return list(files)
     return [path]
+
+
+def export_workbook(fit: Fit, path: Path, most_cells: float = np.inf) -> None:
+    """Write the tables and the summary, which names the CSV files of any that are too large."""
+    tables, lines = {}, repr(fit).splitlines()
+    for name, table in _tables(fit).items():
+        if table.size <= most_cells:
+            tables[name] = table
+        else:
+            lines.append(f"The table {name} has {len(table):,} rows: see {name}.csv.")
+    write_workbook({**tables, "summary": pd.DataFrame(index=pd.Index(lines, name="summary"))}, path)
 
 
 def csv_paths(fit: Fit, folder: Path) -> list[Path]:
