@@ -140,6 +140,8 @@ def against(rival, data, model, ours, loss, limit):
     except (TooSlowError, SystemError):  # Numba turns the first into the second.
         ratio = (sum(took for took, _ in runs) + allowed) / (len(runs) + 1) * rival.starts / ours
         return ratio, "+"
+    except ZeroDivisionError:  # tensortools fails so on some arrays.
+        return np.inf, ""
     excess = min(np.nansum((data.values - found) ** 2) for _, found in runs) / loss - 1
     mark = "↓" if excess < -1e-6 else "↑" if excess > 1e-3 else ""
     return np.mean([took for took, _ in runs]) * rival.starts / ours, mark
@@ -168,9 +170,9 @@ def cell(task, shape, limit, folder, alone):
         return f"over {limit:g}"
     except polyad.InputError:
         return "refused"
-    if not ratios:
+    ratio, mark = min(ratios, default=(np.inf, ""))
+    if ratio == np.inf:
         return f"{took:.2g}"
-    ratio, mark = min(ratios)
     return f"{took:.2g} ({ratio:.{int(ratio < 9.95)}f}×{mark})"
 
 
