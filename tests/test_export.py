@@ -189,7 +189,7 @@ def test_the_rows_of_unlabelled_concentrations_are_the_samples_of_any_mode(run):
 
 
 def test_a_command_leaves_large_tables_to_csv(run, no_pages, monkeypatch):  # noqa: F811
-    monkeypatch.setattr("polyad.cli.outputs.MOST_SHEET_CELLS", 50)
+    monkeypatch.setattr("polyad.cli.outputs.MOST_SHEET_CELLS", 70)
     polyad.simulate.planted({"a": 5, "b": 30, "c": 6}, 2).data.rename("X").to_netcdf("data.nc")
     run("fit", "data.nc", "-r", 2)
     book = openpyxl.load_workbook("out/fit.xlsx")

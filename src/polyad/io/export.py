@@ -68,7 +68,7 @@ def export_workbook(fit: Fit, path: Path, most_cells: float = np.inf) -> None:
     """Write the tables and the summary, which names the CSV files of any that are too large."""
     tables, lines = {}, repr(fit).splitlines()
     for name, table in _tables(fit).items():
-        if table.size <= most_cells:
+        if table.size + len(table) * table.index.nlevels <= most_cells:
             tables[name] = table
         else:
             lines.append(f"The table {name} has {len(table):,} rows: see {name}.csv.")
