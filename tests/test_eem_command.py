@@ -31,6 +31,16 @@ def run(tmp_path, monkeypatch, capsys):
     return run
 
 
+def test_a_named_encoding_pairs_a_dilution_with_its_sample(run):
+    for path in Path("s").rglob("river02.csv"):
+        path.rename(path.with_name("河川水.csv"))
+    table = Path("s/dilutions.csv")
+    table.write_text(table.read_text().replace("river02", "河川水"), "cp932")
+    assert "河川水" in run("s", fails=True)
+    run("s", "--encoding", "cp932")
+    assert "河川水" in polyad.read("study.nc")["sample"]
+
+
 def test_the_real_study_against_a_plain_calculation(run):
     study = instrument("csv_study")
     assert "dblank_di25se06 and dblank_mq11my" in run(study, "--path-length", 5)
