@@ -4,7 +4,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import h5py
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,7 +12,6 @@ from helpers import EXAMPLES, assert_same_loadings, real, real_path
 
 import polyad
 from polyad.cli import app, main
-from polyad.cli.startup import may_be_large
 
 
 @pytest.fixture
@@ -179,29 +177,6 @@ def test_ctrl_c_keeps_the_work_done(tmp_path):
         assert "Traceback" not in process.communicate(timeout=60)[1]
     assert process.returncode == 130
     assert polyad.load(tmp_path / "out" / "interrupted.nc").stop_reason == "interrupted"
-
-
-@pytest.mark.parametrize("option", ["--json", "--stream"])
-def test_a_real_process_loads_dask_only_to_stream(tmp_path, study, option):
-    study.data.to_netcdf(tmp_path / "x.nc")
-    code = (
-        "import atexit, sys, polyad.cli; "
-        "atexit.register(lambda: print('dask.array' in sys.modules)); polyad.cli.main()"
-    )
-    # The rank is refused once the data have been read, so that no time goes into a report.
-    (tmp_path / "m.toml").write_text('type = "tucker"\nranks = [99, 2, 2]')
-    command = [sys.executable, "-c", code, "fit", "x.nc", "-m", "m.toml", option]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert "99" in done.stderr and done.stdout.strip() == str(option == "--stream")
-
-
-def test_a_small_file_that_unpacks_to_a_large_array_keeps_dask(tmp_path):
-    for size, large in (30, False), (300, True):
-        with h5py.File(tmp_path / "x.nc", "w") as file:
-            file.create_dataset("X", (size,) * 3, "i1", compression="gzip")
-        assert may_be_large(tmp_path / "x.nc") == large
-    (tmp_path / "zarr.json").touch()
-    assert may_be_large(tmp_path) and not may_be_large(tmp_path / "absent.nc")
 
 
 def test_help_and_import_load_nothing_heavy():

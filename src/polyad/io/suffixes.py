@@ -1,4 +1,4 @@
-"""The kinds of file that are read, as their names show them. It imports nothing heavy."""
+"""The kinds of file that are read, as their names show them."""
 
 from pathlib import Path
 

@@ -5,7 +5,6 @@ from typing import Annotated
 
 import typer
 
-from polyad.cli import startup
 from polyad.cli.commands.options import (
     Checkpoint,
     Constraints,
@@ -63,7 +62,6 @@ def fit(
     as_json: Json = False,
 ) -> None:
     """Fit a model, and write the fit, a report, CSV and Excel tables, and a plot."""
-    startup.allow_dask(data, True if scheduler else stream)
     from polyad.cli import fitting, inputs, placing
 
     options = {"starts": starts, "seed": seed, "tol": tol, "max_iter": max_iter}
@@ -109,7 +107,6 @@ def rank(
     as_json: Json = False,
 ) -> None:
     """Say how many components the data support, and why."""
-    startup.allow_dask(data, True if scheduler else stream)
     from polyad.cli import checking, inputs, placing
 
     files: list[Path | None] = [*(model or [])] or [None]

@@ -5,7 +5,6 @@ from typing import Annotated
 
 import typer
 
-from polyad.cli import startup
 from polyad.cli.commands.options import (
     Data,
     Json,
@@ -21,7 +20,6 @@ def info(
     as_json: Json = False,
 ) -> None:
     """Describe the arrays in a data file, or summarise a saved fit."""
-    startup.allow_dask(file)
     from polyad.cli import describing
 
     describing.info(file, reading_options(read)).show(as_json)
@@ -72,7 +70,6 @@ def predict(
     as_json: Json = False,
 ) -> None:
     """Give the scores or concentrations of new samples."""
-    startup.allow_dask(data)
     from polyad.cli import quantifying
 
     quantifying.predict(
@@ -95,7 +92,6 @@ def report(
     as_json: Json = False,
 ) -> None:
     """Write one web page about a fit: the verdict, plots, scores and methods."""
-    startup.allow_dask(data)
     from polyad.cli import reporting
 
     reporting.report(fit, data, output, variable, weights, reading_options(read)).show(as_json)
