@@ -191,7 +191,8 @@ class Rescaling(Adjustment):
         Its exponential is positive, and near the residual sum of squares of standardised data.
         """
         excess = -2 * (likelihood - self.null_likelihood)
-        return lambda loss: self.total * np.exp((excess + loss - before) / self.total)
+        # A start that is far off would overflow.
+        return lambda loss: self.total * np.exp(min((excess + loss - before) / self.total, 500.0))
 
 
 def _squares(sets: Sets, scaled: Array, target: Array) -> float:
