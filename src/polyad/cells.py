@@ -43,7 +43,7 @@ class Cells:
         labels = Labels.of(data)
         if 0 in labels.shape:
             raise InputError(f"{what} have no cells: their shape is {labels.shape}")
-        if is_lazy(stored(data)) and (8 * data.size > ALWAYS_AVAILABLE or has_cluster()):
+        if is_chunked(data) and (8 * data.size > ALWAYS_AVAILABLE or has_cluster()):
             raise InputError(
                 f"this cannot be done chunk by chunk, and {what} are a Dask array; load them "
                 "first with .compute()"

@@ -16,7 +16,7 @@ from polyad.engine.algorithms import Algorithm
 from polyad.engine.cluster import active_client
 from polyad.engine.loop import Monitor, Rule, iterate
 from polyad.engine.outcome import Outcome, StopReason
-from polyad.engine.problem import Point, Problem, State, take
+from polyad.engine.problem import Point, Problem, State, joined, take
 from polyad.engine.tasks import run_all
 from polyad.linalg import Array
 
@@ -89,7 +89,7 @@ def _joined(outcomes: list[Outcome], groups: list[Array]) -> Outcome:
         for step, (running, loss, sizes) in zip(steps, own.trace):
             step.append((group[running], loss, sizes))
     return Outcome(
-        Point(tuple(map(np.concatenate, zip(*states))), *map(np.concatenate, others)),
+        Point(joined(*states), *map(np.concatenate, others)),
         np.concatenate([own.iterations for own in outcomes]),
         np.concatenate([own.reasons for own in outcomes]),
         np.concatenate([group[own.leaders] for own, group in zip(outcomes, groups)]),

@@ -43,6 +43,11 @@ def take(state: State, starts: Array) -> State:
     return tuple(array[starts] for array in state)
 
 
+def joined(*states: State) -> State:
+    """The starts of several states, as one batch."""
+    return tuple(np.concatenate(parts) for parts in zip(*states))
+
+
 def choose(keep: Array, first: Array, second: Array) -> Array:
     """Start by start, ``first`` where ``keep`` holds and ``second`` elsewhere."""
     return np.where(keep.reshape(-1, *[1] * (first.ndim - 1)), first, second)

@@ -7,14 +7,14 @@ from math import prod
 import numpy as np
 
 from polyad.engine import Als, Monitor, Rule, Search, State, StopReason, search
-from polyad.engine.problem import take
+from polyad.engine.problem import joined, take
 from polyad.engine.search import AGREEMENT, ROUGH_TOL
 from polyad.linalg import TINY, Array
 from polyad.models.drift.layout import Layout, Parts
 from polyad.models.drift.problem import Drift
 from polyad.models.drift.project import project
 from polyad.models.drift.review import ROUNDS, centred, reviewed, tuned, variance
-from polyad.models.drift.starts import ROUND, aligned, drawn, first_states, joined
+from polyad.models.drift.starts import ROUND, aligned, drawn, first_states
 from polyad.models.drift.subset import subset
 from polyad.models.options import Options
 from polyad.operands import WHOLE, Compressed, Data, compress
@@ -98,7 +98,7 @@ class Solver:
             points.append(aligned(problem, Parts.of(state), ROUNDS if kept >= count else 1))
         loss = np.concatenate([point.loss for point in points])
         going = np.argsort(loss, kind="stable")[:kept]
-        parts = Parts.of(take(joined([point.state for point in points]), going))
+        parts = Parts.of(take(joined(*(point.state for point in points)), going))
         if kept < count:
             parts = Parts.of(aligned(problem, parts, ROUNDS - 1).state)
         point = problem.advanced(parts, SCOUTING)

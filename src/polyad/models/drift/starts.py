@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from polyad.engine import Point, Rule, State
+from polyad.engine.problem import joined
 from polyad.linalg import TINY, Array, unit_rows
 from polyad.models.drift.jumps import Stage, jumped
 from polyad.models.drift.layout import Parts
@@ -140,9 +141,4 @@ def first_states(
         batches.append(from_one_group(problem, drawn(problem, count, rng), rng))
     if count < len(numbers):
         batches.append(unshifted(problem, drawn(problem, len(numbers) - count, rng)))
-    return joined([parts.state for parts in batches])
-
-
-def joined(states: Sequence[State]) -> State:
-    """Several batches of starts as one."""
-    return tuple(np.concatenate(arrays) for arrays in zip(*states))
+    return joined(*(parts.state for parts in batches))

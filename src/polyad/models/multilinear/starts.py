@@ -7,7 +7,7 @@ import numpy as np
 from polyad.constraints import Axis, Block
 from polyad.constraints.block import generic
 from polyad.engine import Als, Auto, Rule, State, settled
-from polyad.engine.problem import take
+from polyad.engine.problem import joined, take
 from polyad.linalg import TINY, Array, component_sizes, norms, product, solve_rows, unit_rows
 from polyad.models.conventions import distinctions
 from polyad.models.multilinear.arrange import arrange
@@ -51,7 +51,7 @@ def informed_starts(
     free = Multilinear(core, [Block(Axis.plain(size), rank) for size in core.shape])
     if informed < starts:
         batches.append(free.anneal(draw(core.shape, starts - informed, rank, rng)))
-    found = tuple(np.concatenate(parts) for parts in zip(*batches))
+    found = joined(*batches)
     if plain:
         return found
     if any(block.pattern is not None for block in blocks):

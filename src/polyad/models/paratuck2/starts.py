@@ -4,6 +4,7 @@ import numpy as np
 
 from polyad.constraints import Axis, Block
 from polyad.engine import State
+from polyad.engine.problem import joined
 from polyad.linalg import Array, unit_rows
 from polyad.models.paratuck2.core import Rescaled
 from polyad.models.paratuck2.slabs import Slabs, slabs_are_free
@@ -11,7 +12,7 @@ from polyad.models.sampling import leverages, representatives
 from polyad.models.tucker.equations import CoreEquations
 from polyad.models.tucker.problem import CoreProblem, Structure
 from polyad.models.tucker.products import transformed
-from polyad.models.tucker.starts import Spectra, joined, random_starts, screened
+from polyad.models.tucker.starts import Spectra, random_starts, screened
 from polyad.models.tucker.view import View
 from polyad.operands import Dense
 

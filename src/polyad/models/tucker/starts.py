@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from polyad.engine import Auto, Rule, State, settled
-from polyad.engine.problem import take
+from polyad.engine.problem import joined, take
 from polyad.linalg import TINY, Array, unit_rows
 from polyad.models.tucker.problem import CoreProblem, orthonormal
 
@@ -54,11 +54,6 @@ def half_random(problem: CoreProblem, state: State, rng: np.random.Generator) ->
     count = len(state[0])
     fresh = random_starts(problem, count // 2, rng)
     return joined(take(state, np.arange(count - count // 2)), fresh)
-
-
-def joined(*states: State) -> State:
-    """The starts of several states, as one batch."""
-    return tuple(np.concatenate(parts) for parts in zip(*states))
 
 
 def informed_starts(
